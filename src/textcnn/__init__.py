@@ -1,0 +1,19 @@
+"""Kim's (2014) convolutional sentence classifier."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from textcnn.errors import TextCNNError
+    from textcnn.estimator import TextCNNClassifier, load
+
+__all__ = ["TextCNNClassifier", "TextCNNError", "load"]
+
+_HOMES = {"TextCNNClassifier": "estimator", "load": "estimator", "TextCNNError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that the command line does not wait for scikit-learn.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'textcnn' has no attribute {name!r}")
+    return getattr(import_module(f"textcnn.{_HOMES[name]}"), name)

@@ -1,0 +1,37 @@
+"""Replace a file all at once, or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from textcnn.errors import TextCNNError
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield an empty file beside `path`, which takes its place if the block ends without an error.
+
+    Entering proves that the path can be written, so enter before any long work.
+    """
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise TextCNNError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise TextCNNError(f"Cannot write {path}: the file is read-only.")
+    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
+    try:
+        draft.touch(exist_ok=False)
+    except OSError as error:
+        raise TextCNNError(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
