@@ -1,0 +1,202 @@
+"""The formats that results can be written in."""
+
+import codecs
+import datetime
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from textcnn.data.arrays import as_text, cell_text, json_text, scalar, strings, values
+from textcnn.data.names import fold, unused
+from textcnn.errors import TextCNNError
+
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
+_FORMULA = r"^(?:[\t\r]|\s*[=+@-])"
+_HARMLESS = r"^\s*[+-]?(?:\d*[.,]?\d+(?:[eE][+-]?\d+)?)?$"  # A signed number, or a sign alone.
+
+
+@dataclass(frozen=True)
+class Results:
+    batches: Iterator[pa.RecordBatch]  # At least one, all with the same schema.
+    rows: int
+    verbatim: bool
+
+
+def _is_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type)
+
+
+def _flat(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    """The columns, with one for each number of a vector."""
+    columns, taken = {}, set(map(fold, batch.schema.names))
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if _is_vector(column.type):
+            for index in range(column.type.list_size):
+                number = pc.list_element(column, scalar(str(index)).cast(pa.int64()))
+                columns[unused(f"{name}_{index + 1}", taken)] = number
+        else:
+            columns[name] = column
+    return columns
+
+
+def _escaped(texts: pa.Array) -> pa.Array:
+    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
+    risky = pc.match_substring_regex(texts, _FORMULA)
+    if not risky.true_count:
+        return texts
+    some = texts.filter(risky)
+    escaped = pc.if_else(pc.match_substring_regex(some, _HARMLESS), some, pc.utf8_replace_slice(some, 0, 0, "'"))
+    return pc.replace_with_mask(texts, risky, escaped)
+
+
+def delimited(batch: pa.RecordBatch, separator: str, header: bool, verbatim: bool) -> bytes:
+    """The batch as lines of CSV or TSV."""
+
+    def cells(column: pa.Array) -> pa.Array:
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return column
+        if pa.types.is_dictionary(column.type):
+            return cells(column.dictionary).take(column.indices)
+        return as_text(column) if verbatim else _escaped(as_text(column))
+
+    def lines(columns: list[pa.Array]) -> bytes:
+        table = pa.table([cells(column) for column in columns], [""] * len(columns))
+        try:
+            return _csv(table, separator, "none")
+        except pa.ArrowInvalid:  # Some cell needs quotes, and PyArrow then quotes every string.
+            return _csv(table, separator, "needed")
+
+    columns = _flat(batch)
+    return (lines([strings([name]) for name in columns]) if header else b"") + lines(list(columns.values()))
+
+
+def _csv(table: pa.Table, separator: str, quoting: str) -> bytes:
+    sink = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=quoting)
+    pyarrow.csv.write_csv(table, sink, options)
+    return sink.getvalue().to_pybytes()
+
+
+def _write_delimited(separator: str, file: IO[bytes], results: Results) -> None:
+    for number, batch in enumerate(results.batches):
+        data = delimited(batch, separator, number == 0, results.verbatim)
+        file.write(codecs.BOM_UTF8 if number == 0 else b"")  # Without the mark, Excel assumes a legacy encoding.
+        file.write(data)
+
+
+def _json_rows(results: Results) -> Iterator[bytes]:
+    for batch in results.batches:
+        names = batch.schema.names
+        for row in zip(*map(values, batch.columns), strict=True):
+            yield json_text(dict(zip(names, row, strict=True))).encode()
+
+
+def _write_json_lines(file: IO[bytes], results: Results) -> None:
+    file.writelines(row + b"\n" for row in _json_rows(results))
+
+
+def _write_json(file: IO[bytes], results: Results) -> None:
+    file.write(b"[")
+    file.writelines((b",\n" if number else b"\n") + row for number, row in enumerate(_json_rows(results)))
+    file.write(b"\n]\n")
+
+
+def _write_parquet(file: IO[bytes], results: Results) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(results.batches)
+    with pq.ParquetWriter(file, first.schema) as writer:
+        for batch in chain([first], results.batches):
+            writer.write_batch(batch)
+
+
+def _write_matrix(file: IO[bytes], results: Results) -> None:
+    for number, batch in enumerate(results.batches):
+        if batch.num_columns and not _is_vector(batch.schema.types[-1]):
+            raise TextCNNError("A .npy file holds only embeddings. Write predictions as .csv, .xlsx or .parquet.")
+        width = batch.schema.types[-1].list_size if batch.num_columns else 0
+        if number == 0:
+            header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (results.rows, width)}
+            np.lib.format.write_array_header_1_0(file, header)
+        if len(batch):
+            file.write(np.from_dlpack(batch.columns[-1].flatten().cast(pa.float32())).tobytes())
+
+
+def check_fits_excel(rows: int, columns: int = 0) -> None:
+    if rows > _EXCEL_ROWS or columns > _EXCEL_COLUMNS:
+        raise TextCNNError(
+            f"An Excel sheet holds {_EXCEL_ROWS:,} rows below its header and {_EXCEL_COLUMNS:,} columns, and the "
+            "results have more. Write a .csv or .parquet file."
+        )
+
+
+def _write_excel(file: IO[bytes], results: Results) -> None:
+    import xlsxwriter
+
+    with tempfile.TemporaryDirectory() as folder:
+        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        shapes = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.time: "hh:mm:ss"}
+        styles = {kind: book.add_format({"num_format": shape}) for kind, shape in shapes.items()}
+        try:
+            for row, cells in enumerate(_excel_rows(results)):
+                for column, cell in enumerate(cells):
+                    _write_cell(sheet, row, column, cell, styles)
+        finally:
+            try:
+                book.close()
+            except xlsxwriter.exceptions.FileCreateError as error:
+                raise error.args[0] from error
+
+
+def _excel_rows(results: Results) -> Iterator[tuple[Any, ...]]:
+    for number, batch in enumerate(results.batches):
+        columns = _flat(batch)
+        check_fits_excel(results.rows, len(columns))
+        if number == 0:
+            yield tuple(columns)
+        yield from zip(*map(values, columns.values()), strict=True)
+
+
+def _write_cell(sheet: Any, row: int, column: int, cell: Any, styles: dict[Any, Any]) -> None:
+    if isinstance(cell, bool):
+        sheet.write_boolean(row, column, cell)
+    elif (isinstance(cell, int) and abs(cell) < 10**15) or (isinstance(cell, float) and math.isfinite(cell)):
+        sheet.write_number(row, column, cell)  # Excel keeps 15 digits, so longer ids are written as text.
+    elif type(cell) in styles and not getattr(cell, "tzinfo", None) and getattr(cell, "year", 1900) >= 1900:
+        sheet.write_datetime(row, column, cell, styles[type(cell)])
+    elif text := cell_text(cell):
+        if len(text) > _EXCEL_CHARACTERS:
+            raise TextCNNError(
+                f"Row {row:,} has a text of {len(text):,} characters, and an Excel cell holds {_EXCEL_CHARACTERS:,}. "
+                "Write a .csv or .parquet file."
+            )
+        if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would copy this into the file as markup.
+            sheet.write_rich_string(row, column, text[:1], text[1:2], text[2:])
+        else:
+            sheet.write_string(row, column, text)
+
+
+Writer = Callable[[IO[bytes], Results], None]
+
+FORMATS: dict[str, Writer] = {
+    ".csv": partial(_write_delimited, ","),
+    ".tsv": partial(_write_delimited, "\t"),
+    ".txt": partial(_write_delimited, "\t"),
+    ".xlsx": _write_excel,
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+    ".json": _write_json,
+    ".parquet": _write_parquet,
+    ".npy": _write_matrix,
+}

@@ -1,0 +1,87 @@
+"""One text a line: plain, after a label, or among fastText's `__label__` tags."""
+
+import logging
+import re
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textcnn.data.arrays import TEXT, scalar, strings
+from textcnn.data.grid import Sheet, singleton_share
+from textcnn.data.names import NUMBER, fold
+from textcnn.data.options import Request
+
+log = logging.getLogger(__name__)
+
+_TAG = re.compile(r"(?:^|\s)__label__(\S+)")
+_FIRST_WORD = r"(?s)^[ \t]*(?P<label>[^ \t]*)[ \t]*(?P<text>.*)$"
+# Few words open most English sentences, so they can pass for a small set of labels.
+_OPENERS = frozenset({"the", "this", "i", "my", "it", "we", "you", "is", "can", "what", "how", "why", "please"})
+
+
+def _sample(head: str) -> list[str]:
+    return [line for line in head.split("\n", 5000)[:5000] if line.strip()]
+
+
+def is_fasttext(head: str, tabular: bool) -> bool:
+    lines = _sample(head)
+    tagged = re.compile(r"^\s*__label__[^\s,;]+(\s|$)") if tabular else _TAG
+    return "__label__" in head and 2 * sum(bool(tagged.search(line)) for line in lines) >= len(lines)
+
+
+def starts_with_labels(head: str, request: Request) -> bool:
+    """Whether the lines are `LABEL TEXT`. A few lines that start with a number are not enough to say so."""
+    words = [fold(line.split(None, 1)[0]) for line in _sample(head)]
+    if request.labelled and request.options.label:
+        return True
+    if request.labels:
+        share = request.known_share(words)
+        if request.labelled and share >= 0.5:
+            return True
+        if not request.labelled:
+            unmistakable = all(re.search(r"\w[_:]\w", word) for word in words)
+            enough = 1 if unmistakable else 5 if request.memory.layout == "label-text" else 20
+            return share >= 0.95 and len(words) >= enough
+    if not request.labelled:
+        return request.memory.layout == "label-text" and len(words) >= 20 and singleton_share(words) < 0.05
+    if all(NUMBER.fullmatch(word) for word in words):
+        return True
+    if sum(word in _OPENERS for word in words) > len(words) / 10:
+        return False
+    if request.several:  # The other reading is a file per class.
+        return len(set(words)) > 1 and singleton_share(words) < 0.03
+    return singleton_share(words) < (0.15 if len(words) > 200 else 0.5)
+
+
+def _split(block: str) -> pa.Array:
+    block = block[:-1].replace("\r\n", "\n").removesuffix("\r")
+    return pc.split_pattern(strings([block]), "\n").flatten()
+
+
+def _plain(lines: pa.Array, request: Request) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([lines], ["text"])
+
+
+def _label_text(lines: pa.Array, request: Request) -> pa.RecordBatch:
+    labels, texts = pc.extract_regex(lines, _FIRST_WORD).flatten()
+    if request.labels and not request.labelled:  # A line without a label keeps its first word.
+        words = pc.unique(labels).to_pylist()
+        known = pc.is_in(labels, strings([word for word in words if request.known_share([word])]))
+        labels, texts = pc.if_else(known, labels, scalar("")), pc.if_else(known, texts, lines)
+    return pa.RecordBatch.from_arrays([labels, texts], ["label", "text"])
+
+
+def _fasttext(lines: pa.Array, request: Request) -> pa.RecordBatch:
+    parts = [_TAG.split(line) for line in lines.to_pylist()]  # Text, tag, text, ...
+    tags = pc.split_pattern(strings([" ".join(part[1::2]) for part in parts]), " ").cast(pa.list_(TEXT))
+    return pa.RecordBatch.from_arrays(
+        [tags, strings(["".join(part[::2]).strip() for part in parts])], ["label", "text"]
+    )
+
+
+def read_lines(blocks: Iterable[str], layout: str, name: str, request: Request) -> Sheet:
+    if layout == "label-text" and not request.labelled:
+        log.info("%s: the first word of each line is a label, and is left out of the text.", name)
+    parse = {"plain": _plain, "label-text": _label_text, "fasttext": _fasttext}[layout]
+    return Sheet(name, layout, (parse(_split(block), request) for block in blocks))

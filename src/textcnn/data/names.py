@@ -1,0 +1,66 @@
+"""When two names or labels are the same, and which column names suggest a text or a label."""
+
+import re
+import unicodedata
+
+TEXT_NAMES = frozenset(
+    """text texts sentence sentences document review reviews comment comments message messages body content tweet
+    utterance query question description subject title headline summary abstract feedback sms phrase narrative
+    complaint verbatim texte texto testo tekst kommentar nachricht beschreibung commentaire comentario mensaje
+    текст 텍스트 내용 문장 리뷰 본문 댓글 제목 文本 内容 评论 标题 正文 テキスト 本文""".split()  # noqa: SIM905
+)
+LABEL_NAMES = frozenset(
+    """label labels class classes category categories intent sentiment target topic topics tag tags polarity emotion
+    kategorie klasse catégorie categorie classe étiquette categoría categoria etiqueta clase
+    метка категория 라벨 레이블 분류 카테고리 감정 标签 类别 分类 ラベル カテゴリ""".split()  # noqa: SIM905
+)
+_ABOUT_A_COLUMN = frozenset({"id", "date", "time", "length", "count", "url", "author", "confidence"})
+
+NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")  # Dates and lists of numbers too.
+_WHOLE_NUMBER = re.compile(r"^(-?(?:0|[1-9]\d*))\.0+$")
+
+
+def tidy(text: str) -> str:
+    """Compose accents and drop the space, visible or not, around `text`."""
+    return unicodedata.normalize("NFC", text.strip().strip("\ufeff\u200b").strip())
+
+
+def fold(text: str) -> str:
+    return tidy(text).casefold()
+
+
+def whole(label: str) -> str:
+    """Spell `1.0` as `1`."""
+    return _WHOLE_NUMBER.sub(r"\1", label)
+
+
+def label_key(label: str) -> str:
+    return whole(fold(label))
+
+
+def name_key(name: str) -> str:
+    """`Review Text`, `review_text` and `reviewText` all give `review text`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", name))
+    return " ".join(re.findall(r"[^\W_]+", spaced.casefold())) or fold(name)
+
+
+def suggests(name: str, vocabulary: frozenset[str]) -> bool:
+    """Whether a column name holds one of the words: `review_text` does, but `review_id` only describes one."""
+    words = name_key(name[:100]).split()
+    return len(words) <= 3 and not vocabulary.isdisjoint(words) and _ABOUT_A_COLUMN.isdisjoint(words)
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """Claim `name`, or else the first of `name_2`, `name_3`, ... that is free in any letter case."""
+    candidate, number = name, 1
+    while fold(candidate) in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    taken.add(fold(candidate))
+    return candidate
+
+
+def listing(names: list[str], most: int = 12) -> str:
+    """Quote some names for a message."""
+    shown = ", ".join(repr(name[:60]) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

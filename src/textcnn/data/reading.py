@@ -1,0 +1,162 @@
+"""Read sources to their end for training and evaluation, or in batches for prediction."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textcnn.data.arrays import TEXT, as_text, conformed, joined, merged_schema, nonblank, scalar
+from textcnn.data.columns import choose, find
+from textcnn.data.grid import Sheet
+from textcnn.data.labels import Cell, check_trainable, classes, file_labels, label_cells
+from textcnn.data.names import listing
+from textcnn.data.options import Memory, ReadOptions, Request
+from textcnn.data.sources import expand, open_sheet
+from textcnn.data.streams import display_name
+from textcnn.errors import TextCNNError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    texts: pa.Array  # large_string, without nulls
+    labels: list[str] | list[list[str]]
+    columns: dict[str, Any]  # For the model to keep, and to hand back as `remembered`.
+    rows: np.ndarray  # Each row's number among the data rows, from 1, counted on through several sources.
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: pa.Table  # The user's own columns.
+    texts: pa.Array  # large_string, without nulls
+
+
+def read_labelled(
+    sources: Sequence[str],
+    options: ReadOptions,
+    remembered: dict[str, Any] | None = None,
+    known_labels: Sequence[str] | None = None,
+) -> Labelled:
+    """Read the rows that have a label. With `known_labels`, labels take the model's spelling."""
+    sources = expand(sources, labelled=True)
+    request = Request(options, Memory.load(remembered), known_labels, labelled=True, several=len(sources) > 1)
+    where = ", ".join(map(display_name, sources[:3])) + (", ..." if len(sources) > 3 else "")
+    texts: list[pa.Array] = []
+    cells: list[Cell] = []
+    layouts: list[Memory] = []
+    for source, file_label in zip(sources, file_labels(sources, request), strict=True):
+        sheet = open_sheet(source, request)
+        if (batch := _whole(sheet)) is None:
+            if request.several:
+                log.warning("%s has no rows.", sheet.name)
+            continue
+        text_names, label = choose(sheet, batch, request)
+        if sheet.layout == "plain":
+            if not file_label or any(layout.layout != "plain" for layout in layouts):
+                raise _no_labels(sheet.name)
+            log.info("%s: one text a line, all labelled %r.", sheet.name, file_label)
+            cells += [file_label] * len(batch)
+        else:
+            if layouts and layouts[0].layout == "plain":
+                raise _no_labels(where)
+            log.info("%s: %s.", sheet.name, _describe(sheet, text_names, label))
+            cells += label_cells(batch[label])
+        texts.append(_texts(batch, text_names))
+        layouts.append(Memory(sheet.layout, text_names, label, batch.num_columns))
+    if not cells:
+        raise TextCNNError(f"{where} has no rows of data.")
+    if layouts[0].layout in ("header", "bare"):
+        where = f"The column {layouts[0].label!r} of {where}"
+
+    names, multi_label = classes(cells, request)
+    keep = np.fromiter((bool(names[cell]) for cell in cells), bool, len(cells))
+    rows = np.flatnonzero(keep) + 1
+    if not len(rows):
+        raise TextCNNError(f"{where} is empty: no row has a label. Choose the label column with --label.")
+    if len(rows) < len(cells):
+        log.warning("Rows skipped for having no label: %d, from row %d.", len(cells) - len(rows), np.argmin(keep) + 1)
+    if known_labels is None:
+        found = {name for group in names.values() for name in group}
+        check_trainable(found, sum(len(names[cell]) for cell in cells) if multi_label else len(rows), where)
+    kept = filter(None, map(names.__getitem__, cells))
+    labels: Any = [list(group) for group in kept] if multi_label else [group[0] for group in kept]
+    text = texts[0] if len(texts) == 1 else pa.concat_arrays(texts)
+    if len(rows) < len(cells):
+        text = text.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows.astype(np.int64) - 1)]))
+    return Labelled(text, labels, {**asdict(layouts[0]), "multi_label": multi_label}, rows)
+
+
+def read_rows(
+    sources: Sequence[str],
+    options: ReadOptions,
+    remembered: dict[str, Any] | None = None,
+    known_labels: Sequence[str] | None = None,
+) -> Iterator[Rows]:
+    """Read every row, a few megabytes at a time, or from a pipe as it arrives.
+
+    `known_labels` tells a file's labels from its text. A header with no rows below it gives one empty batch.
+    """
+    sources = expand(sources, labelled=False)
+    request = Request(options, Memory.load(remembered), known_labels, labelled=False, several=len(sources) > 1)
+    for source in sources:
+        sheet = open_sheet(source, request)
+        names: list[str] = []
+        empty = None
+        for batch in sheet.batches:
+            if not len(batch):  # Columns are chosen by content too, so wait for some.
+                empty = batch
+                continue
+            if not names:
+                names = choose(sheet, batch, request)[0]
+                if batch.num_columns > 1 and sheet.layout in ("header", "bare"):
+                    log.info("%s: text from %s.", sheet.name, listing(names))
+            yield Rows(pa.Table.from_batches([batch]), _texts(batch, names))
+        if not names:
+            log.warning("%s has no rows.", sheet.name)
+            if empty is not None:
+                yield Rows(pa.Table.from_batches([empty]), pa.nulls(0, TEXT))
+
+
+def _whole(sheet: Sheet) -> pa.RecordBatch | None:
+    """All the sheet's rows but blank lines; None if there are none."""
+    batches = sheet.batches
+    if sheet.layout in ("plain", "label-text", "fasttext"):
+        batches = (batch.filter(_in_use(batch)) for batch in batches)
+    filled = [batch for batch in batches if len(batch)]
+    if not filled:
+        return None
+    schema = merged_schema([batch.schema for batch in filled])
+    return pa.concat_batches([conformed(batch, schema) for batch in filled])
+
+
+def _in_use(batch: pa.RecordBatch) -> pa.Array:
+    first = batch[0] if batch[0].type == TEXT else pc.binary_join(batch[0], scalar(""))
+    return pc.or_(nonblank(first), nonblank(batch["text"]))
+
+
+def _texts(batch: pa.RecordBatch, names: list[str]) -> pa.Array:
+    """The text columns, joined. JSON records may lack a key for a whole batch."""
+    indices = (find(name, batch.schema.names) for name in names)
+    columns = [as_text(pa.nulls(len(batch), TEXT) if index is None else batch[index]) for index in indices]
+    return columns[0] if len(columns) == 1 else pc.utf8_trim(joined(columns, "\n"), "\n")
+
+
+def _describe(sheet: Sheet, text_names: list[str], label: str) -> str:
+    return {
+        "fasttext": "labels from the __label__ tags",
+        "label-text": "the first word of each line is its label",
+        "folder": "a text per file, labelled by its folder",
+        "bare": f"no header; text from {listing(text_names)}, labels from {label!r}",
+    }.get(sheet.layout, f"text from {listing(text_names)}, labels from {label!r}")
+
+
+def _no_labels(name: str) -> TextCNNError:
+    return TextCNNError(
+        f"Found no labels in {name}: it reads as one text a line. Give a table with a label column, lines that start "
+        "with __label__ tags, or a file or folder per class. If each line starts with its label, add --label 1."
+    )

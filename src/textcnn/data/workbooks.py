@@ -1,0 +1,118 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import logging
+import re
+import zipfile
+import zlib
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from textcnn.data.arrays import cell_text, column_of
+from textcnn.data.columns import position
+from textcnn.data.grid import SAMPLE_ROWS, Sheet, column_names, find_header, is_expected, is_familiar
+from textcnn.data.names import listing
+from textcnn.data.options import Request
+from textcnn.data.streams import BLOCK_BYTES, check_expansion
+from textcnn.errors import TextCNNError
+
+log = logging.getLogger(__name__)
+
+MAX_CELLS = 30_000_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+_BATCH_ROWS = 20_000
+
+
+def read_workbook(data: bytes, name: str, request: Request) -> Sheet:
+    try:
+        if data.startswith(b"PK"):
+            _check_size(data, name)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        title = _choose_sheet(book, name, request)
+        rows = book.get_sheet_by_name(title).to_python()
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+        raise TextCNNError(
+            f"Cannot read {name} as a workbook: {error}. If it is a zip archive or has a password, unpack or unlock it."
+        ) from error
+    grid = _grid(rows)
+    header = find_header(grid, request)
+    head, rows = ([], rows) if header is None else (grid[header], rows[header + 1 :])
+    width = len(grid[0]) if grid else 0
+    while width > 1 and not (head and head[width - 1].strip()) and all(_is_blank(row[width - 1]) for row in rows):
+        width -= 1
+    names = column_names(head, width, name)
+    if width > 1:
+        rows = [row for row in rows if not all(map(_is_blank, row))]
+    batch = pa.RecordBatch.from_arrays([column_of([_typed(row[i]) for row in rows]) for i in range(width)], names)
+    batches = (batch.slice(start, _BATCH_ROWS) for start in range(0, len(rows) or 1, _BATCH_ROWS))
+    return Sheet(name, "bare" if header is None else "header", batches if width else iter(()))
+
+
+def _grid(rows: list[list[Any]]) -> list[list[str]]:
+    return [[cell_text(cell) for cell in row] for row in rows[:SAMPLE_ROWS]]
+
+
+def _is_blank(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def _typed(cell: Any) -> Any:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e18:  # Excel has only floats.
+        return int(cell)
+    return None if cell == "" else cell
+
+
+def _choose_sheet(book: CalamineWorkbook, name: str, request: Request) -> str:
+    """The sheet that was asked for, or else the only one that holds a table of texts."""
+    if request.options.sheet is not None:
+        return book.sheet_names[position(request.options.sheet, book.sheet_names, name, "sheet")]
+    titles = [
+        sheet.name
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    ]
+    if len(titles) == 1:
+        return titles[0]
+    scores = {}
+    for title in titles:
+        grid = _grid(book.get_sheet_by_name(title).to_python(nrows=SAMPLE_ROWS))
+        header = find_header(grid, request)
+        head = [] if header is None else grid[header]
+        expected = any(is_expected(cell, request) for cell in head)
+        scores[title] = (len(grid) > 1, expected, min(2, sum(is_familiar(cell, request) for cell in head)), bool(grid))
+    best = [title for title, score in scores.items() if score == max(scores.values())]
+    if len(best) != 1:
+        raise TextCNNError(f"{name} has the sheets {listing(book.sheet_names)}. Choose one with --sheet.")
+    log.info("%s: reading the sheet %r, of %s.", name, best[0], listing(titles))
+    return best[0]
+
+
+def _check_size(data: bytes, name: str) -> None:
+    """Calamine holds every cell of a sheet's rectangle in memory, and ends the process if they do not fit."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+        check_expansion(name, len(data), unpacked)
+        if unpacked > MAX_UNPACKED_BYTES:
+            raise TextCNNError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit. Save it as CSV.")
+        for member in archive.namelist():
+            if "worksheets/" not in member or not member.endswith(".xml"):
+                continue
+            width, height, block = 0, 0, b""
+            with archive.open(member) as file:
+                while more := file.read(BLOCK_BYTES):
+                    block = block[-200:] + more
+                    # Cells that are only formatted, `<c .../>`, take no room.
+                    cells = re.findall(rb'\sr="([A-Z]{1,4})(\d{1,10})"[^<>]*+(?<!/)>', block)
+                    width = max([width, *map(_column_number, {letters for letters, _ in cells})])
+                    height = max([height, *(int(row) for _, row in cells)])
+                    if width * height > MAX_CELLS:
+                        raise TextCNNError(
+                            f"{name} has a sheet of {height:,} rows by {width:,} columns; the limit is {MAX_CELLS:,} "
+                            "cells. Delete any stray cell far from the table, or save the sheet as CSV."
+                        )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
