@@ -1,0 +1,74 @@
+"""What the training loop and the model ask of a device."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from textcnn.ragged import Ragged
+from textcnn.settings import Settings
+from textcnn.weights import Weights
+
+ADADELTA_RHO, ADADELTA_EPSILON = 0.95, 1e-6
+ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Texts with their labels, as numbers."""
+
+    tokens: Ragged
+    labels: Ragged  # One class a row, unless multi_label.
+    row_weights: np.ndarray  # float32 (rows,)
+    multi_label: bool = False
+    blank: int = -1  # The token that stays a zero vector, if there is one.
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def check(self, weights: Weights) -> None:
+        self.tokens.check(len(weights.vectors))
+        self.labels.check(weights.classes)
+        if not len(self.labels) == len(self.row_weights) == len(self) or self.blank >= len(weights.vectors):
+            raise ValueError("Every text needs its labels and its weight, and the blank token needs a vector.")
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive batches: step `s` takes `order[s * batch_size : (s + 1) * batch_size]`; the last may be short."""
+
+    order: np.ndarray  # int64 (rows,)
+    rates: np.ndarray  # float64 (steps,)
+    seeds: np.ndarray  # uint32 (steps,), from which the step's dropout follows
+
+    def check(self, examples: Examples, batch_size: int) -> None:
+        if not len(self.rates) == len(self.seeds) == -(-len(self.order) // batch_size) > 0:
+            raise ValueError("A span needs one rate and one seed for each of its batches.")
+        if self.order.min() < 0 or self.order.max() >= len(examples):
+            raise ValueError(f"Rows must lie between 0 and {len(examples) - 1}.")
+
+
+class Trainer(Protocol):
+    """Owns the weights and the optimiser's state while they change."""
+
+    def run(self, span: Span) -> float:
+        """Take the span's steps, and return the sum of their losses."""
+
+    def weights(self) -> Weights:
+        """A copy of the weights as trained: the output layer is not yet scaled for dropout."""
+
+
+class Scorer(Protocol):
+    """Runs fixed weights. Safe to call from several threads."""
+
+    def logits(self, tokens: Ragged) -> np.ndarray:
+        """float32 (texts, classes)"""
+
+    def features(self, tokens: Ragged) -> np.ndarray:
+        """float32 (texts, features)"""
+
+
+def open_trainer(weights: Weights, examples: Examples, settings: Settings, n_jobs: int | None = None) -> Trainer:
+    from textcnn.backends.cpu.trainer import CpuTrainer
+
+    return CpuTrainer(weights, examples, settings, n_jobs)

@@ -1,0 +1,102 @@
+"""The forward pass, shared by training and prediction.
+
+Each distinct token has a *slot*: its row in the table. Slot 0 is the zero vector. A batch is one array of slots with
+`shape.gap` zeros around each text, so a window may hang over either end of its text.
+"""
+
+import math
+
+import numpy as np
+
+from textcnn.backends.cpu.layout import Shape
+from textcnn.backends.cpu.simd import (
+    GROUP, LANES, ROWS, add_products, add_scaled, fma, load, splat, store, to_floats, total, where_greater, zero_tile,
+)  # fmt: skip
+from textcnn.jit import inlined, part
+from textcnn.settings import ACTIVATIONS
+
+RELU, TANH = ACTIVATIONS.index("relu"), ACTIVATIONS.index("tanh")
+
+
+@inlined
+def slot_for(token: int, slot_of: np.ndarray, tokens: np.ndarray, used: np.ndarray) -> int:
+    """A token's slot, which is the next free one if it has none. `used[0]` counts slots; `tokens` inverts `slot_of`."""
+    slot = slot_of[token]
+    if slot < 0:
+        slot = slot_of[token] = used[0]
+        tokens[slot] = token
+        used[0] = slot + 1
+    return slot
+
+
+@part
+def project(inputs: np.ndarray, count: int, dim: int, panel: np.ndarray, table: np.ndarray, at: int) -> None:
+    """The convolution's one matrix product: `count` token vectors times LANES columns, into the table from `at`.
+
+    inputs: float32 (slices, rows, LANES). panel: float32 (dim, LANES). table: (slots, stride).
+    Rows are done ROWS at a time, so both arrays need room for ROWS more than `count`.
+    """
+    for row in range(0, count, ROWS):
+        tile = zero_tile(ROWS)
+        for first in range(0, dim, LANES):
+            source = first * inputs.shape[1] + row * LANES
+            for lane in range(min(LANES, dim - first)):
+                tile = add_scaled(tile, inputs, source + lane, LANES, load(panel, (first + lane) * LANES))
+        for r in range(ROWS):
+            store(table, at + (row + r) * table.shape[1], tile[r])
+
+
+@inlined
+def _response(table: np.ndarray, slots: np.ndarray, window: int, width: int, column: int, filters: int) -> np.ndarray:
+    """`w . x[window : window + width]` for LANES filters: one slice of each token's row, summed (equation 2)."""
+    response = load(table, slots[window] + column)
+    for tap in range(1, width):
+        response = response + load(table, slots[window + tap] + column + tap * filters)
+    return response
+
+
+@part
+def pool(
+    shape: Shape, table: np.ndarray, slots: np.ndarray, start: int, length: int,
+    scale: np.ndarray, bias: np.ndarray, pooled: np.ndarray, winners: np.ndarray | None, at: int,
+) -> None:  # fmt: skip
+    """Max-over-time pooling of the text at `slots[start : start + length]`, into `pooled` from `at`.
+
+    slots: uint32, each slot times the table's stride. scale, bias: float32 (padded features,); `scale` turns the
+    table's units into real ones. `winners` gets the place in `slots` of each filter's first best window.
+    Every activation rises with its input, so it is applied once, after the maximum.
+    """
+    for bank in range(len(shape.banks)):
+        width, first = shape.banks[bank, 0], start - shape.banks[bank, 2]
+        last = start + length + shape.banks[bank, 3] - width
+        for f in range(0, shape.filters, LANES):
+            column, feature = shape.banks[bank, 1] + f, bank * shape.padded_filters + f
+            best, winner = _response(table, slots, first, width, column, shape.filters), splat(first)
+            for window in range(first + 1, last + 1):
+                response = _response(table, slots, window, width, column, shape.filters)
+                winner = where_greater(response, best, splat(window), winner)
+                best = where_greater(response, best, response, best)
+            value = fma(to_floats(best), load(scale, feature), load(bias, feature))
+            if shape.activation == RELU:
+                value = where_greater(splat(0.0), value, splat(0.0), value)
+            store(pooled, at + feature, value)
+            if winners is not None:
+                store(winners, at + feature, winner)
+    if shape.activation == TANH:
+        for feature in range(at, at + len(bias)):
+            pooled[feature] = math.tanh(pooled[feature])
+
+
+@part
+def classify(pooled: np.ndarray, at: int, output: np.ndarray, bias: np.ndarray, logits: np.ndarray, row: int) -> None:
+    """The linear layer (equation 4) for the GROUP texts in `pooled` from `at`, into `logits` from `row`.
+
+    output: float32 (classes, padded features). logits: float32 (rows, classes).
+    """
+    features = output.shape[1]
+    for label in range(logits.shape[1]):
+        tile = zero_tile(GROUP)
+        for feature in range(0, features, LANES):
+            tile = add_products(tile, pooled, at + feature, features, load(output, label * features + feature))
+        for r in range(GROUP):
+            logits[row + r, label] = total(tile[r]) + bias[label]

@@ -1,0 +1,136 @@
+"""The arrays that the training kernels work on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from textcnn.backends import Examples, Span
+from textcnn.backends.cpu import layout
+from textcnn.backends.cpu.layout import round_up, zeros
+from textcnn.backends.cpu.simd import GROUP, LANES, ROWS
+from textcnn.backends.cpu.step import Batch, Data, Parameters, Recipe, run_steps
+from textcnn.backends.cpu.team import new_board
+from textcnn.errors import TextCNNError
+from textcnn.settings import Settings
+from textcnn.threads import share, thread_count
+from textcnn.weights import Weights
+
+MAX_THREADS = 8  # A step has too few tasks for more.
+
+
+class CpuTrainer:
+    def __init__(self, weights: Weights, examples: Examples, settings: Settings, n_jobs: int | None = None) -> None:
+        examples.check(weights)
+        self._start, self._examples, self._steps = weights, examples, 0
+        self._threads = min(thread_count(n_jobs), MAX_THREADS)
+        self._shape = shape = layout.shape_of(weights)
+        self._data = Data(
+            *map(_plain, (examples.tokens.ids, examples.tokens.offsets, examples.labels.ids, examples.labels.offsets)),
+            _plain(examples.row_weights.astype(np.float32)),
+            int(examples.blank),
+        )
+        self._recipe = Recipe(
+            batch_size=settings.batch_size,
+            adam=settings.optimizer == "adam",
+            vector_rate=0.0 if settings.variant == "static" else settings.vector_rate,
+            dropout=int(settings.dropout * 2**32),
+            token_dropout=int(settings.token_dropout * 2**32),
+            max_norm=settings.max_norm,
+            smoothing=settings.label_smoothing,
+            multi_label=examples.multi_label,
+        )
+        columns, classes = layout.columns_of(weights.filters), round_up(shape.classes)
+        output = layout.pad_features(weights.output, shape)
+        self._weights = Parameters(
+            layout.padded(weights.vectors, len(weights.vectors), round_up(shape.dim)),
+            layout.in_slices(columns, round_up(len(columns))),
+            layout.pad_features(weights.filter_bias[None], shape)[0],
+            layout.padded(output, classes, output.shape[1]),
+            layout.padded(weights.output_bias, classes),
+        )
+        self._moments = Parameters(*(zeros((2 * len(array), *array.shape[1:])) for array in self._weights))
+        self._batch = self._new_batch()
+        slices, padded_columns, _ = self._weights.filters.shape
+        self._panels = zeros((self._threads, slices * LANES, LANES))
+        shares = 1 if self._threads == 1 else 2 * self._threads
+        self._tasks = np.array([
+            1,
+            shares,
+            padded_columns // LANES,
+            len(self._batch.logits) // GROUP,
+            (output.shape[1] + classes) // LANES,
+            slices,
+            shares if self._recipe.vector_rate else 0,
+        ])  # fmt: skip
+
+    def _new_batch(self) -> Batch:
+        """Room for the largest batch that any order could make."""
+        shape, lengths = self._shape, self._examples.tokens.lengths
+        vocabulary, slices = len(self._weights.vectors), len(self._weights.filters)
+        classes, features = self._weights.output.shape
+        texts = round_up(min(self._recipe.batch_size, len(lengths)), GROUP)
+        self._room = int(np.sort(lengths)[-texts:].sum())
+        places = self._room + (texts + 1) * shape.gap
+        slots = 1 + min(vocabulary, self._room) + ROWS
+        if max(places, slots * shape.stride) >= 2**31:
+            raise TextCNNError(f"A batch could hold {self._room:,} tokens, too many. Lower batch_size or max_length.")
+        return Batch(
+            slot_of=np.full(vocabulary, -1, np.int32),
+            tokens=zeros((slots,), np.int32),
+            used=zeros((1,), np.int64),
+            last_step=zeros((vocabulary,), np.int64),
+            slots=zeros((places,), np.uint32),
+            input_slots=zeros((places,), np.uint32),
+            starts=zeros((texts + 1,), np.int64),
+            inputs=zeros((slices, slots, LANES)),
+            input_gradients=zeros((slices, slots, LANES)),
+            table=zeros((slots, shape.stride)),
+            real=layout.pad_features(np.ones((1, self._start.features)), shape)[0],
+            pooled=zeros((texts * features,)),
+            slopes=zeros((texts * features,)),
+            winners=zeros((texts * features,), np.int32),
+            logits=zeros((texts, shape.classes)),
+            errors=zeros((texts, classes)),
+            losses=zeros((texts,), np.float64),
+            hit_counts=zeros((features,), np.int32),
+            hit_slopes=zeros((features, texts)),
+            hit_windows=zeros((features, texts), np.uint32),
+        )
+
+    def run(self, span: Span) -> float:
+        size, offsets = self._recipe.batch_size, self._data.offsets
+        span.check(self._examples, size)
+        sizes = np.add.reduceat(offsets[span.order + 1] - offsets[span.order], range(0, len(span.order), size))
+        if sizes.max() > self._room or min(size, len(span.order)) > len(self._batch.logits):
+            raise ValueError("A batch may not repeat rows.")
+        schedule = span.order.astype(np.int64), span.rates.astype(np.float64), span.seeds.astype(np.uint32)
+        state = self._shape, self._data, self._recipe, self._weights, self._moments, self._batch
+        board = new_board(self._tasks.max())
+        self._batch.losses[:] = 0
+
+        def work(thread: int) -> None:
+            run_steps(*state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._panels[thread])
+
+        share(work, self._threads)
+        self._steps += len(span.rates)
+        return float(self._batch.losses.sum())
+
+    def weights(self) -> Weights:
+        now, shape = self._weights, self._shape
+        columns = now.filters.swapaxes(0, 1).reshape(now.filters.shape[1], -1)[:, : shape.dim]
+        return replace(
+            self._start,
+            vectors=now.vectors[:, : shape.dim].copy(),
+            filters=tuple(
+                columns[first : first + width * shape.filters].reshape(width, shape.filters, shape.dim).copy()
+                for width, first, _, _ in shape.banks
+            ),
+            filter_bias=layout.unpad_features(now.filter_bias[None], shape)[0].copy(),
+            output=layout.unpad_features(now.output[: shape.classes], shape).copy(),
+            output_bias=now.output_bias[: shape.classes].copy(),
+        )
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """Contiguous and writable, as Numba would compile everything again for any other kind of array."""
+    return np.require(array, requirements="CWE")

@@ -1,0 +1,79 @@
+"""How kernels are compiled, and where the compiled code is kept."""
+
+import hashlib
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+
+from textcnn.folders import cache_folder
+
+logger = logging.getLogger(__name__)
+
+# Kernels allocate nothing, so they go without reference counts (`_nrt`), which threads would contend for.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, on first use, and keep the result on disk."""
+    folder = _kernel_folder()
+    # Numba reads the folder when it decorates, so other packages' functions never see ours.
+    theirs = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
+    try:
+        return numba.njit(cache=bool(folder), **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = theirs  # type: ignore[attr-defined]
+
+
+def part(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a function into the inner loop that calls it."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+@cache
+def _kernel_folder() -> str:
+    """A folder that only this user can write (cached kernels are pickles), or "" if there is none."""
+    package = Path(__file__).parent
+    # Numba misses edits to a callee in another file, so the folder is named after all the kernels' source.
+    sources = [package / "jit.py", package / "text" / "kernels.py", *sorted(package.glob("backends/cpu/*.py"))]
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    for root in (cache_folder, lambda: Path(tempfile.gettempdir())):
+        with suppress(OSError):
+            folder = root() / f"textcnn-kernels-{user}"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = folder.lstat()
+            private = os.name == "nt" or (status.st_uid == user and not status.st_mode & 0o077)
+            if private and os.access(folder, os.W_OK):
+                return str(folder / version)
+    return ""
+
+
+class _Announcer(event.Listener):
+    """Says once that kernels are being compiled. Numba sends no event for a kernel that it finds on disk."""
+
+    announced = False
+
+    def on_start(self, event: event.Event) -> None:
+        if not self.announced and event.data["dispatcher"].py_func.__module__.startswith("textcnn."):
+            self.announced = True
+            logger.info("Compiling kernels for this machine. Later runs reuse them.")
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,129 @@
+"""Everything that decides what training produces, and the two presets."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+from textcnn.errors import TextCNNError
+
+VARIANTS = ("rand", "static", "non-static", "multichannel")
+ACTIVATIONS = ("relu", "tanh", "identity")
+PADDINGS = ("full", "same", "valid")
+MAX_CLASSES = 10_000
+MAX_DIM = 8192
+MAX_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults here are the `default` preset. `None` leaves a value to be chosen from the training rows."""
+
+    preset: str = "default"
+    variant: str = "non-static"
+    vectors: str = "auto"
+    filter_widths: tuple[int, ...] = (1, 2, 3, 4)
+    num_filters: int = 128
+    embedding_dim: int = 128
+    activation: str = "relu"
+    padding: str = "full"
+    max_length: int | None = None
+    dropout: float = 0.5
+    token_dropout: float = 0.15
+    label_smoothing: float = 0.1
+    max_norm: float = 0.0
+    optimizer: str = "adam"
+    learning_rate: float | None = None
+    vector_rate: float = 0.3
+    epochs: int | None = None
+    batch_size: int = 32
+    dev_fraction: float = 0.1
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field.name, value))
+
+    @classmethod
+    def of(cls, preset: str | None = None, **given: Any) -> "Settings":
+        """A preset, with those of the given values that are not None."""
+        settings = PRESETS[_checked("preset", preset or "default")]
+        given = {name: value for name, value in given.items() if value is not None}
+        if given.get("optimizer", settings.optimizer) != settings.optimizer:
+            given.setdefault("learning_rate", None)  # The two optimisers' rates differ a thousandfold.
+        settings = replace(settings, **given)
+        if settings.variant == "rand" and settings.vectors != "auto":
+            raise TextCNNError(f"The variant 'rand' would ignore the vectors {settings.vectors!r}. Leave one out.")
+        return settings
+
+
+_CHOICES = {
+    "preset": ("default", "paper"),
+    "variant": VARIANTS,
+    "activation": ACTIVATIONS,
+    "padding": PADDINGS,
+    "optimizer": ("adam", "adadelta"),
+}
+_COUNTS = {"num_filters": 4096, "embedding_dim": MAX_DIM, "max_length": 10**9, "epochs": 10**6, "batch_size": 2**16}
+_SHARES = ("dropout", "token_dropout", "label_smoothing", "dev_fraction")
+
+
+def _checked(name: str, value: Any) -> Any:
+    """The value as a plain Python one, fit for JSON."""
+
+    def is_count(number: Any, most: int) -> bool:
+        return isinstance(number, Integral) and not isinstance(number, bool) and 1 <= int(number) <= most
+
+    number = float(value) if isinstance(value, Real) else math.nan
+    if name in _CHOICES:
+        expected = "one of " + ", ".join(_CHOICES[name])
+        if isinstance(value, str) and value in _CHOICES[name]:
+            return str(value)
+    elif name in _COUNTS:
+        expected = f"a whole number from 1 to {_COUNTS[name]:,}"
+        if is_count(value, _COUNTS[name]):
+            return int(value)
+    elif name in _SHARES:
+        expected = "at least 0 and below 1"
+        if 0 <= number < 1:
+            return number
+    elif name == "vectors":
+        expected = "'auto', a path or a Hugging Face id"
+        if isinstance(value, str | os.PathLike) and value:
+            return os.fspath(value)
+    elif name == "filter_widths":
+        expected = f"1 to 16 whole numbers from 1 to {MAX_WIDTH}"
+        widths = tuple(value) if isinstance(value, Iterable) else (value,)
+        if 1 <= len(widths) <= 16 and all(is_count(width, MAX_WIDTH) for width in widths):
+            return tuple(map(int, widths))
+    elif name == "learning_rate":
+        expected = "a number above 0"
+        if 0 < number < math.inf:
+            return number
+    else:
+        expected = "a finite number, 0 or more"
+        if 0 <= number < math.inf:
+            return number
+    raise TextCNNError(f"{name} must be {expected}; got {value!r}.")
+
+
+PRESETS = {
+    "default": Settings(),
+    "paper": Settings(
+        preset="paper",
+        filter_widths=(3, 4, 5),
+        num_filters=100,
+        embedding_dim=300,
+        token_dropout=0.0,
+        label_smoothing=0.0,
+        max_norm=3.0,
+        optimizer="adadelta",
+        learning_rate=1.0,
+        vector_rate=1.0,
+        epochs=25,
+        batch_size=50,
+    ),
+}

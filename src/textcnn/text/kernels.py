@@ -1,0 +1,209 @@
+"""The tokenizer's inner loops: UTF-8 to normalised words, and words to ids, exactly as `tokenizers` does it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from textcnn.jit import inlined, kernel, part
+
+WORD_LEVEL, WORD_PIECE, UNIGRAM = range(3)
+BREAK = -1  # Among code points: the end of a word.
+ASK, SPACE = 0, -1  # In `Alphabet.codes`: only the library can say; a chunk ends here.
+_ABSENT, _PREFIX = -2, -1
+SEED, FACTOR = np.uint64(0x243F6A8885A308D3), np.uint64(0x9E3779B97F4A7C15)
+
+
+class Lexicon(NamedTuple):
+    """The vocabulary, as a hash table of its pieces and their prefixes. A string is known by its 64-bit hash."""
+
+    model: int
+    cells: np.ndarray  # uint64 (2**bits, 2): a hash, or 0 if free; an id plus 1, or 0 for a mere prefix
+    shift: int  # 64 - bits
+    unknown: int
+    continuing: np.uint64  # WordPiece: the hash of the mark on pieces that continue a word,
+    longest: int  # and the longest word that is split at all.
+    scores: np.ndarray  # Unigram: float64 (vocabulary,), log probabilities,
+    unknown_score: float  # and that of a character outside the vocabulary.
+
+
+class Scratch(NamedTuple):
+    """Each as long as the longest word, plus two."""
+
+    word: np.ndarray  # int32 code points
+    best: np.ndarray  # float64: the best score of a split up to each place,
+    last: np.ndarray  # int32 (places, 2): and the start and id of its last piece
+
+
+@inlined
+def extend(key: int, symbol: int) -> int:
+    """The hash of a string with one more character."""
+    return (np.uint64(key) + np.uint64(symbol)) * np.uint64(FACTOR)  # type: ignore[return-value]
+
+
+@inlined
+def _cell(lexicon: Lexicon, key: int) -> int:
+    """Where the key is, or the free cell where it would go."""
+    cell = np.int64(key >> np.uint64(lexicon.shift))
+    while lexicon.cells[cell, 0] != key and lexicon.cells[cell, 0] != 0:
+        cell = (cell + 1) & (len(lexicon.cells) - 1)
+    return cell  # type: ignore[return-value]
+
+
+@inlined
+def _find(lexicon: Lexicon, key: int) -> int:
+    cell = _cell(lexicon, key)
+    return np.int64(lexicon.cells[cell, 1]) - 1 if lexicon.cells[cell, 0] else _ABSENT  # type: ignore[return-value]
+
+
+@kernel
+def fill(lexicon: Lexicon, symbols: np.ndarray, offsets: np.ndarray) -> bool:
+    """Enter each piece `symbols[offsets[id]:offsets[id + 1]]`. False if they would take over half of the table."""
+    room = len(lexicon.cells) // 2
+    for piece in range(len(offsets) - 1):
+        key = SEED
+        for at in range(offsets[piece], offsets[piece + 1]):
+            key = extend(key, symbols[at])
+            whole = at + 1 == offsets[piece + 1]
+            if whole or lexicon.model != WORD_LEVEL:
+                cell = _cell(lexicon, key)
+                room -= lexicon.cells[cell, 0] == 0
+                if room < 0:
+                    return False
+                lexicon.cells[cell, 0] = key
+                if whole:
+                    lexicon.cells[cell, 1] = piece + 1
+    return True
+
+
+@part
+def _longest_first(lexicon: Lexicon, word: np.ndarray, length: int, ids: np.ndarray, first: int) -> int:
+    """WordPiece: take the longest piece again and again. A word that cannot be covered so is one unknown token."""
+    count, start, seed = first, 0, SEED
+    while start < length:
+        key, token = seed, _PREFIX
+        for at in range(start, length):
+            key = extend(key, word[at])
+            found = _find(lexicon, key)
+            if found == _ABSENT:
+                break
+            if found != _PREFIX:
+                token, start = found, at + 1
+        if token == _PREFIX:
+            ids[first] = lexicon.unknown
+            return first + 1
+        ids[count] = token
+        count, seed = count + 1, np.uint64(lexicon.continuing)
+    return count
+
+
+@part
+def _likeliest(lexicon: Lexicon, scratch: Scratch, length: int, ids: np.ndarray, first: int) -> int:
+    """Unigram: the split with the highest sum of scores, by Viterbi's algorithm. A run of unknowns is one token."""
+    word, best, last = scratch
+    best[0] = 0.0
+    for end in range(1, length + 1):
+        best[end] = -np.inf
+        last[end, 0], last[end, 1] = end - 1, lexicon.unknown
+    for start in range(length):
+        key = SEED
+        for end in range(start + 1, length + 1):
+            key = extend(key, word[end - 1])
+            found = _find(lexicon, key)
+            if found >= 0 or end == start + 1:
+                score = best[start] + (lexicon.scores[found] if found >= 0 else lexicon.unknown_score)
+                if score > best[end]:
+                    best[end] = score
+                    last[end, 0], last[end, 1] = start, found if found >= 0 else lexicon.unknown
+            if found == _ABSENT:
+                break
+    count, end = first, length
+    while end > 0:
+        if not (count > first and last[end, 1] == ids[count - 1] == lexicon.unknown):
+            ids[count] = last[end, 1]
+            count += 1
+        end = last[end, 0]
+    for at in range((count - first) // 2):
+        ids[first + at], ids[count - 1 - at] = ids[count - 1 - at], ids[first + at]
+    return count
+
+
+@inlined
+def _emit(lexicon: Lexicon, scratch: Scratch, length: int, key: int, ids: np.ndarray, count: int) -> int:
+    """Append the ids of the word in `scratch`, whose hash is `key`, and return the new count."""
+    if lexicon.model == UNIGRAM:
+        return _likeliest(lexicon, scratch, length, ids, count)
+    found = _find(lexicon, key) if length <= lexicon.longest else lexicon.unknown
+    if found < 0 and lexicon.model == WORD_PIECE:
+        return _longest_first(lexicon, scratch.word, length, ids, count)
+    ids[count] = found if found >= 0 else lexicon.unknown
+    return count + 1
+
+
+@kernel
+def encode_words(
+    lexicon: Lexicon, scratch: Scratch, symbols: np.ndarray, offsets: np.ndarray, ids: np.ndarray, ends: np.ndarray
+) -> None:
+    """Ids of words that the library has normalised. `ends[i + 1]` is the count of ids after word `i`."""
+    for index in range(len(offsets) - 1):
+        key, length = SEED, offsets[index + 1] - offsets[index]
+        for at in range(length):
+            scratch.word[at] = symbols[offsets[index] + at]
+            key = extend(key, scratch.word[at])
+        ends[index + 1] = _emit(lexicon, scratch, length, key, ids, ends[index])
+
+
+@kernel
+def encode_texts(
+    lexicon: Lexicon, scratch: Scratch, codes: np.ndarray, records: np.ndarray, mark: int,
+    data: np.ndarray, offsets: np.ndarray, ids: np.ndarray, ends: np.ndarray, left: np.ndarray,
+) -> int:  # fmt: skip
+    """Ids of the UTF-8 texts in `data`. `codes`, `records` and `mark` are an `Alphabet`'s.
+
+    A chunk (what lies between ASCII spaces) that the alphabet cannot normalise is left out, and gets a row in `left`:
+    its start and end in `data`, the place in `ids` where it belongs, and its text. Returns the number of such rows.
+    """
+    word, count, skipped = scratch.word, 0, 0
+    empty, empty_key = (1, extend(SEED, mark)) if mark else (0, SEED)
+    word[0] = mark
+    for text in range(len(offsets) - 1):
+        at, end = offsets[text], offsets[text + 1]
+        while at < end:
+            chunk, count_before, length, key, tail, code = at, count, empty, empty_key, 0, SPACE
+            while at < end:
+                point = np.int64(data[at])
+                if point >= 0x80:
+                    size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
+                    point &= 0x7F >> size
+                    for _ in range(min(size, end - at) - 1):
+                        at += 1
+                        point = point << 6 | data[at] & 0x3F
+                at += 1
+                code = codes[point]
+                if code > 0:
+                    word[length] = code
+                    length, key, tail = length + 1, extend(key, code), 0
+                    continue
+                if code == SPACE:
+                    break
+                head, next_tail, size = records[-code], records[1 - code], records[2 - code]
+                if code == ASK or 0 < head < tail:
+                    code = ASK
+                    break
+                tail = next_tail if size else max(tail, next_tail)
+                for index in range(3 - code, 3 - code + size):
+                    if records[index] != BREAK:
+                        word[length] = records[index]
+                        length, key = length + 1, extend(key, records[index])
+                    elif length > empty:
+                        count = _emit(lexicon, scratch, length, key, ids, count)
+                        length, key = empty, empty_key
+            if code == ASK:
+                while at < end and not (data[at] < 0x80 and codes[data[at]] == SPACE):
+                    at += 1
+                count = count_before
+                left[skipped, 0], left[skipped, 1], left[skipped, 2], left[skipped, 3] = chunk, at, count, text
+                skipped += 1
+            elif length > empty:
+                count = _emit(lexicon, scratch, length, key, ids, count)
+        ends[text + 1] = count
+    return skipped

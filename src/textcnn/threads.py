@@ -1,0 +1,83 @@
+"""The one thread pool, and the limit on BLAS's own."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
+from numbers import Integral
+from typing import TypeVar
+
+from textcnn.errors import TextCNNError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_pool: ThreadPoolExecutor
+_blas_lock: threading.Lock
+
+
+def _start_afresh() -> None:
+    global _pool, _blas_lock
+    _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="textcnn")  # Threads start only on demand.
+    _blas_lock = threading.Lock()
+
+
+_start_afresh()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Threads to use: None or -1 is every core that the process may run on, -2 all but one, and so on."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise TextCNNError(f"n_jobs (--threads) must be a number of threads, or -1 for all cores; got {n_jobs!r}.")
+    if n_jobs == 1:
+        return 1
+    from joblib import cpu_count  # Heeds affinity and container quotas.
+
+    cores = cpu_count()
+    wanted = -1 if n_jobs is None else int(n_jobs)
+    return min(wanted, cores) if wanted > 0 else max(1, cores + 1 + wanted)
+
+
+def share(work: Callable[[int], None], threads: int) -> None:
+    """Call `work(0)` here and `work(1)`, `work(2)`... on the pool. Any one call must be able to do the whole job."""
+    helpers = [_pool.submit(work, thread) for thread in range(1, threads)]
+    try:
+        work(0)
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None) -> list[Result]:
+    """`function` of each item, in order."""
+    if len(items) == 1:
+        return [function(items[0])]
+    results: dict[int, Result] = {}
+    tickets = count()
+    failed = False
+
+    def work(_: int) -> None:
+        nonlocal failed
+        try:
+            while not failed and (index := next(tickets)) < len(items):
+                results[index] = function(items[index])
+        except BaseException:
+            failed = True
+            raise
+
+    share(work, min(thread_count(n_jobs), len(items)))
+    return [results[index] for index in range(len(items))]
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, so that its results do not depend on the number of cores."""
+    from threadpoolctl import threadpool_limits
+
+    with _blas_lock, threadpool_limits(1, user_api="blas"):
+        yield

@@ -1,0 +1,42 @@
+"""Which pretrained vectors fit the data."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textcnn.text.rules import WordSplitter
+from textcnn.vectors.hub import read_tokenizer
+
+ENGLISH = "intfloat/e5-small-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+# English vectors cost foreign text about 20 points and multilingual ones cost English about 2, so a tenth tips it.
+_FOREIGN_SHARE = 0.1
+
+
+def sample_of(texts: pa.LargeStringArray, size: int = 1000) -> pa.LargeStringArray:
+    """The openings of some texts from all over the data."""
+    rows = np.random.default_rng(0).choice(len(texts), min(size, len(texts)), replace=False)
+    return pc.utf8_slice_codeunits(texts.take(np.sort(rows)), 0, 300)
+
+
+def choose_vectors(texts: pa.LargeStringArray) -> tuple[str, str]:
+    """A Hugging Face id, and the reason for it."""
+    sample = sample_of(texts)
+    letters = pc.count_substring_regex(sample, r"\pL").to_numpy()
+    foreign = pc.count_substring_regex(sample, r"[^\PL\p{Latin}]").to_numpy() > 0.2 * letters
+    judged = max(1, np.count_nonzero(letters))
+    if foreign.sum() > _FOREIGN_SHARE * judged:
+        return MULTILINGUAL, f"{foreign.sum() / judged:.0%} of the texts are in another script than Latin"
+    share = (foreign | _beyond_english(sample)).sum() / judged
+    if share > _FOREIGN_SHARE:
+        return MULTILINGUAL, f"English vectors would break {share:.0%} of the texts into fragments"
+    return ENGLISH, "the texts read as English"
+
+
+def _beyond_english(texts: pa.LargeStringArray) -> np.ndarray:
+    """Which texts have many words that the English vocabulary can only spell in pieces."""
+    spec = read_tokenizer(ENGLISH)
+    split, known = WordSplitter(spec), spec["model"]["vocab"]
+    broken = [[word not in known for word in split(text) if word.isalpha() and len(word) > 2] for text in texts.to_pylist()]
+    return np.array([sum(words) >= max(2, len(words) / 2) for words in broken], bool)

@@ -1,0 +1,147 @@
+"""The tokenizer and the vectors that training starts from."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from textcnn.errors import TextCNNError
+from textcnn.settings import Settings
+from textcnn.text.rules import Spec, WordSplitter, word_rules
+from textcnn.text.tokenizer import Tokenizer, pieces_of
+from textcnn.text.vocabulary import count_words, extended, missing_pieces, word_level
+from textcnn.threads import serial_blas
+from textcnn.vectors import hub
+from textcnn.vectors.choice import choose_vectors, sample_of
+from textcnn.vectors.files import Entry, read_vector_file
+from textcnn.vectors.pipelines import find_pipeline, read_pipeline
+
+logger = logging.getLogger(__name__)
+
+SPREAD = 0.25 / 3**0.5  # The standard deviation of the paper's random vectors, uniform in +-0.25.
+KEPT_WORDS = 100_000  # From a source of word vectors the model keeps this many, besides the data's own words.
+
+
+@dataclass(frozen=True)
+class Embedding:
+    tokenizer: Tokenizer
+    vectors: np.ndarray  # float16 (vocabulary, dim); the unknown token's are zero
+    source: str = "random"
+    coverage: float | None = None  # The share of the data's running words that have a pretrained vector of their own.
+
+
+def embedding_for(texts: pa.LargeStringArray, settings: Settings, rng: np.random.Generator) -> Embedding:
+    if settings.variant == "rand":
+        nothing = word_level(word_rules(syllables=True), [])
+        return completed(nothing, np.zeros((1, settings.embedding_dim), np.float16), texts, SPREAD, rng)
+    source = settings.vectors
+    if source == "auto":
+        source, reason = choose_vectors(texts)
+        logger.info("Chose the vectors of %s: %s.", source, reason)
+    if (entries := word_entries(source)) is not None:
+        words = count_words(texts, word_rules(syllables=False))
+        spec, matrix = _word_vectors(entries, words)
+    else:
+        spec, matrix = hub.read_tokenizer(source), hub.read_embeddings(source)
+        words = count_words(sample_of(texts), spec)
+    name = Path(source).resolve().name if Path(source).exists() else source  # A shared model reveals no folders.
+    return _pretrained(name, spec, matrix, words, texts, settings, rng)
+
+
+def word_entries(source: str) -> Iterator[Entry] | None:
+    """The words and vectors of a file or a spaCy pipeline; None for what must be a Hugging Face model."""
+    if Path(source).is_file():
+        return read_vector_file(Path(source))
+    if folder := find_pipeline(source):
+        return read_pipeline(folder)
+    named_like_a_file = source.endswith((".bin", ".vec", ".txt", ".gz")) or source.startswith((".", "/", "~"))
+    if named_like_a_file and not Path(source).exists():
+        raise TextCNNError(f"The vectors {source} do not exist. Give a file, a folder or a Hugging Face id.")
+    return None
+
+
+def _word_vectors(entries: Iterator[Entry], wanted: Collection[str]) -> tuple[Spec, np.ndarray]:
+    """Keep the data's words and the source's commonest. "Paris" serves for "paris" if that has no vector itself."""
+    rules = word_rules(syllables=False)
+    split = WordSplitter(rules)
+    kept: dict[str, np.ndarray] = {}
+    exact: set[str] = set()
+    for entry, vector in entries:
+        has_room = len(kept) < KEPT_WORDS
+        if not (has_room or entry.lower() in wanted or entry in kept):
+            continue
+        words = split(entry)
+        if len(words) == 1 and (word := words[0]) not in exact and (word not in kept or word == entry):
+            kept[word] = vector().copy()
+            if word == entry:
+                exact.add(word)
+    if not kept:
+        raise TextCNNError("The vectors hold no usable word.")
+    rows = list(kept.values())
+    return word_level(rules, kept), np.stack([np.zeros_like(rows[0]), *rows])
+
+
+def _pretrained(
+    name: str, spec: Spec, matrix: np.ndarray, words: Counter[str], texts: pa.LargeStringArray,
+    settings: Settings, rng: np.random.Generator,
+) -> Embedding:  # fmt: skip
+    try:
+        pieces = pieces_of(spec["model"])
+    except ValueError as error:
+        raise TextCNNError(f"Cannot use {name}: {error}.") from error
+    if len(matrix) < len(pieces):
+        raise TextCNNError(f"{name} has {len(pieces):,} tokens but only {len(matrix):,} vectors.")
+    known = set(pieces)
+    covered = [count for word, count in words.items() if word in known]
+    coverage = sum(covered) / max(1, words.total())
+    logger.info(
+        "The vectors cover %s of %s distinct words whole (%.0f%% of the running words).",
+        f"{len(covered):,}", f"{len(words):,}", 100 * coverage,
+    )  # fmt: skip
+    vectors, spread = fitted_to_size(matrix[: len(pieces)], settings, name)
+    embedding = completed(spec, vectors, texts, spread, rng)
+    return Embedding(embedding.tokenizer, embedding.vectors, name, coverage)
+
+
+def fitted_to_size(matrix: np.ndarray, settings: Settings, name: str) -> tuple[np.ndarray, float]:
+    """Reduce by PCA to at most `embedding_dim`, and scale. Returns float16 vectors and their standard deviation."""
+    if not -1e15 < matrix.min() <= matrix.max() < 1e15:
+        raise TextCNNError(f"The vectors of {name} hold NaN, infinite or absurdly large numbers.")
+    sample = matrix[:: -(-len(matrix) // 32_768)]
+    if matrix.shape[1] > settings.embedding_dim:
+        mean = sample.mean(axis=0)
+        centred = sample - mean
+        with serial_blas():
+            axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))[1][:, : -settings.embedding_dim - 1 : -1]
+            axes = np.ascontiguousarray(axes, np.float32)
+            matrix = matrix @ axes
+            matrix -= mean @ axes
+        sample = matrix[:: -(-len(matrix) // 32_768)]
+    spread = float(sample.std(dtype=np.float64))
+    if not spread > 1e-15:
+        raise TextCNNError(f"The vectors of {name} are all the same.")
+    # The paper takes word2vec's vectors as they are. Its rates suit any on about that scale, and no others.
+    if settings.preset == "paper" and 0.5 < spread / SPREAD < 2:
+        return matrix.astype(np.float16), spread
+    return (matrix * np.float32(SPREAD / spread)).astype(np.float16), SPREAD
+
+
+def random_vectors(count: int, dim: int, spread: float, rng: np.random.Generator) -> np.ndarray:
+    """Uniform, with the given standard deviation."""
+    return ((rng.random((count, dim), np.float32) - 0.5) * np.float32(spread * 12**0.5)).astype(np.float16)
+
+
+def completed(
+    spec: Spec, vectors: np.ndarray, texts: pa.LargeStringArray, spread: float, rng: np.random.Generator
+) -> Embedding:
+    """With random vectors for what the texts need and the vocabulary lacks."""
+    pieces = missing_pieces(spec, texts)
+    tokenizer = Tokenizer.from_spec(extended(spec, pieces))
+    vectors = np.concatenate([vectors, random_vectors(len(pieces), vectors.shape[1], spread, rng)])
+    if tokenizer.unknown >= 0:
+        vectors[tokenizer.unknown] = 0
+    return Embedding(tokenizer, vectors)
