@@ -93,6 +93,12 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.coalesce(text, scalar("")) if text.null_count else text
 
 
+def contiguous(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
+
+
 def joined(columns: Sequence[pa.Array], separator: str) -> pa.Array:
     return pc.binary_join_element_wise(*columns, scalar(separator))
 

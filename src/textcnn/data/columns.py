@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from textcnn.data.arrays import as_text
 from textcnn.data.grid import SAMPLE_ROWS, Sheet, singleton_share
-from textcnn.data.names import LABEL_NAMES, NUMBER, TEXT_NAMES, fold, listing, name_key, suggests
+from textcnn.data.names import LABEL_NAMES, NUMBER, TEXT_NAMES, fold, is_incidental, listing, name_key, suggests
 from textcnn.data.options import Request
 from textcnn.errors import TextCNNError
 
@@ -37,7 +37,7 @@ class Column:
 
     @cached_property
     def is_wordy(self) -> bool:
-        return 2 * sum(not NUMBER.fullmatch(cell) for cell in self.cells) > len(self.cells)
+        return 2 * sum(not NUMBER.fullmatch(cell) for cell in self.cells) >= len(self.cells) > 0
 
     @cached_property
     def is_prose(self) -> bool:
@@ -68,11 +68,11 @@ def find(wanted: str, names: Sequence[str]) -> int | None:
 
 
 def choose(sheet: Sheet, batch: pa.RecordBatch, request: Request) -> tuple[list[str], str]:
-    """The names of the text columns, and of the label column if the request needs one."""
+    """The names of the text columns, and of the label column: "" if none is needed or there can be none."""
     if sheet.layout not in ("header", "bare"):
-        for wanted in request.options.text if sheet.name != "standard input" else ():
+        for wanted in request.options.text:
             position(wanted, batch.schema.names, sheet.name)
-        return ["text"], "label"
+        return ["text"], "" if sheet.layout == "plain" else "label"
     columns = [Column(name, array) for name, array in zip(batch.schema.names, batch.columns, strict=True)]
     options, names = request.options, batch.schema.names
     texts = [columns[position(wanted, names, sheet.name)].name for wanted in options.text]
@@ -81,9 +81,11 @@ def choose(sheet: Sheet, batch: pa.RecordBatch, request: Request) -> tuple[list[
         label = names[position(options.label, names, sheet.name)]
     if label in texts:
         raise TextCNNError(f"{sheet.name}: the column {label!r} cannot be both the text and the label.")
+    overflow = [name for rest in sheet.overflow.values() for name in rest]
+    columns = [column for column in columns if column.name not in overflow]
     others = [column for column in columns if column.name != label]
     texts = texts or _remembered_texts(sheet, columns, request) or _find_texts(sheet, others, request)
-    if request.labelled and not label:
+    if request.labelled and not label and len(columns) > 1:
         label = _find_label(sheet, [column for column in columns if column.name not in texts], request)
     return texts, label
 
@@ -110,7 +112,13 @@ def _remembered_texts(sheet: Sheet, columns: list[Column], request: Request) -> 
 def _find_texts(sheet: Sheet, columns: list[Column], request: Request) -> list[str]:
     if len(columns) == 1:
         return [columns[0].name]
-    wordy = [c for c in columns if c.is_wordy or (not c.cells and suggests(c.name, TEXT_NAMES))]
+    fullest = max(len(column.cells) for column in columns)
+    wordy = [
+        c
+        for c in columns
+        if (c.is_wordy and 10 * len(c.cells) > fullest)
+        or (suggests(c.name, TEXT_NAMES) and (c.is_wordy or not c.cells))
+    ]
     wordy = [c for c in wordy if not suggests(c.name, LABEL_NAMES) and request.known_share(c.cells) < 0.8] or wordy
     if exact := [column.name for column in wordy if fold(column.name) == "text"]:
         return exact[:1]
@@ -133,16 +141,18 @@ def _find_label(sheet: Sheet, columns: list[Column], request: Request) -> str:
     names = [column.name for column in columns]
     if sheet.layout == request.memory.layout == "header" and (index := find(request.memory.label, names)) is not None:
         return names[index]
-    if not columns:
-        raise TextCNNError(f"{sheet.name} has a text column but no label column. Check its separator and header.")
-    columns = [column for column in columns if column.cells or suggests(column.name, LABEL_NAMES)] or columns
+    columns = [column for column in columns if column.cells or suggests(column.name, LABEL_NAMES)]
+    likely = [column for column in columns if not is_incidental(column.name)]
     plausible = (
         [column for column in columns if fold(column.name) in ("label", "labels")]
         or [column for column in columns if suggests(column.name, LABEL_NAMES)]
         or [column for column in columns if request.known_share(column.cells) > 0.8]
-        or [column for column in columns if column.is_categorical]
-        or columns
+        or [column for column in likely if column.is_categorical]
+        or likely
     )
+    if not plausible:
+        found = f"Its other columns, {listing(names)}, are empty or hold ids or dates. " if names else ""
+        raise TextCNNError(f"{sheet.name} has no column that looks like a label. {found}Name one with --label.")
     if len(plausible) > 1:
         raise TextCNNError(f"{sheet.name}: the label could be {_describe(plausible)}. Choose with --label.")
     return plausible[0].name

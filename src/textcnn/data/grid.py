@@ -1,16 +1,20 @@
 """Where the table is in a grid of cells: titles, the header and the columns in use."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 
 import pyarrow as pa
 
-from textcnn.data.names import LABEL_NAMES, NUMBER, TEXT_NAMES, fold, name_key, suggests, tidy, unused
+from textcnn.data.names import LABEL_NAMES, NUMBER, TEXT_NAMES, fold, listing, name_key, suggests, tidy, unused
 from textcnn.data.options import Request
 from textcnn.errors import TextCNNError
 
+log = logging.getLogger(__name__)
+
+MAX_CELLS = 30_000_000
 MAX_COLUMNS = 16_384
 SAMPLE_ROWS = 1000
 _MAX_TITLE_ROWS = 30
@@ -29,6 +33,7 @@ class Sheet:
     name: str
     layout: str
     batches: Iterator[pa.RecordBatch]
+    overflow: dict[str, list[str]] = field(default_factory=dict)  # Unnamed columns that a column's text runs on into.
 
 
 def used_width(row: Sequence[str]) -> int:
@@ -41,7 +46,7 @@ def used_width(row: Sequence[str]) -> int:
 
 def filled_columns(rows: Grid) -> list[list[str]]:
     """Each column's cells, folded, without the blank ones."""
-    columns: list[list[str]] = [[] for _ in range(max(map(len, rows), default=0))]
+    columns: list[list[str]] = [[] for _ in range(min(max(map(len, rows), default=0), MAX_COLUMNS))]
     for row in rows:
         for column, cell in zip(columns, row, strict=False):
             if cell := fold(cell[:200]):
@@ -69,29 +74,37 @@ def find_header(rows: Grid, request: Request) -> int | None:
     rows = rows[:SAMPLE_ROWS]
     widths = [width for width in map(used_width, rows) if width]
     typical = Counter(reversed(widths)).most_common(1)[0][0] if widths else 0
-    guess, tried = None, False
+    guess, passed = None, False  # Once a full row is passed, taking a later header could lose data.
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         width = used_width(row)
         if not width or (width == 1 and typical > 1):
             continue
-        below = filled_columns([other for other in rows[index + 1 :] if other != row])
-        below += [[]] * (len(row) - len(below))
+        below = filled_columns([other for other in rows[index + 1 :] if other != row]) + [[]] * min(width, MAX_COLUMNS)
         cells = [(cell.strip(), column) for cell, column in zip(row, below, strict=False) if cell.strip()]
-        named = sum(
-            is_familiar(cell, request) and column.count(fold(cell)) <= len(column) / 50 for cell, column in cells
-        )
+        names = [
+            cell
+            for cell, column in cells
+            if is_familiar(cell, request) and column.count(fold(cell)) <= len(column) / 50
+        ]
+        expected = any(is_expected(cell, request) for cell in names)
         data = sum(_belongs(cell, column, request) for cell, column in cells)
-        if named and (named >= data or any(is_expected(cell, request) for cell, _ in cells)):
+        in_place = not passed or (index < 8 and not used_width(rows[index - 1]))
+        if names and (expected or len(names) >= data) and (in_place or len(names) > 1 or (expected and typical > 1)):
             return index
-        if data:
-            numbered = [cell for cell, _ in cells] == [str(number) for number in range(len(cells))]  # As pandas writes.
-            if numbered and len(cells) > 1 and not tried:
-                return index
-            if width >= typical:
+        if not passed and width > 1 and list(row) == [str(number) for number in range(width)]:  # As pandas writes.
+            return index
+        if width >= typical:
+            if data:
                 break
-        elif width >= typical > 1 and (not tried or not used_width(rows[index - 1])):
-            guess, tried = index if _reads_as_names(cells, request) else guess, True
+            if in_place and typical > 1 and _reads_as_names(cells, request):
+                guess = index
+            passed = True
     return guess
+
+
+def report_titles(rows: Grid, name: str) -> None:
+    if titles := [" ".join(row).strip() for row in rows if used_width(row)]:
+        log.info("%s: skipped %s above the header.", name, listing(titles, 3))
 
 
 def _belongs(cell: str, column: list[str], request: Request) -> bool:
@@ -124,10 +137,14 @@ def _reads_as_names(cells: list[tuple[str, list[str]]], request: Request) -> boo
     )
 
 
-def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
-    """Distinct names for `width` columns; one without a name is called after its position."""
+def check_width(width: int, name: str) -> None:
     if width > MAX_COLUMNS:
         raise TextCNNError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
+    """Distinct names for `width` columns; one without a name is called after its position."""
+    check_width(width, name)
     cells = [*header[:width], *[""] * (width - len(header))]
     taken: set[str] = set()
     return [unused(tidy(cell) or f"column_{number}", taken) for number, cell in enumerate(cells, 1)]

@@ -43,7 +43,7 @@ def file_labels(sources: Sequence[str], request: Request) -> list[str]:
         label, file = "".join(path[start : len(path) - end]), Path(source)
         if os.sep in label:
             label = file.parent.name if len({Path(other).name for other in sources}) < len(sources) else file.stem
-        parts = [label, file.stem, *reversed(re.split(r"[\W_]", file.name)), file.parent.name]
+        parts = [label, file.stem, file.suffix[1:], *re.findall(r"[^\W\d_]+", file.name), file.parent.name]
         labels.append(next((part for part in parts if label_key(part) in request.labels), label))
     return labels
 

@@ -15,7 +15,7 @@ from textcnn.data.options import Request
 log = logging.getLogger(__name__)
 
 _TAG = re.compile(r"(?:^|\s)__label__(\S+)")
-_FIRST_WORD = r"(?s)^[ \t]*(?P<label>[^ \t]*)[ \t]*(?P<text>.*)$"
+_FIRST_WORD = r"(?s)^[\s\pZ]*(?P<label>[^\s\pZ]*)[\s\pZ]*(?P<text>.*)$"
 # Few words open most English sentences, so they can pass for a small set of labels.
 _OPENERS = frozenset({"the", "this", "i", "my", "it", "we", "you", "is", "can", "what", "how", "why", "please"})
 
@@ -33,7 +33,7 @@ def is_fasttext(head: str, tabular: bool) -> bool:
 def starts_with_labels(head: str, request: Request) -> bool:
     """Whether the lines are `LABEL TEXT`. A few lines that start with a number are not enough to say so."""
     words = [fold(line.split(None, 1)[0]) for line in _sample(head)]
-    if request.labelled and request.options.label:
+    if request.labelled and request.options.label in ("1", "label"):
         return True
     if request.labels:
         share = request.known_share(words)

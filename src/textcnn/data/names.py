@@ -14,7 +14,9 @@ LABEL_NAMES = frozenset(
     kategorie klasse catégorie categorie classe étiquette categoría categoria etiqueta clase
     метка категория 라벨 레이블 분류 카테고리 감정 标签 类别 分类 ラベル カテゴリ""".split()  # noqa: SIM905
 )
-_ABOUT_A_COLUMN = frozenset({"id", "date", "time", "length", "count", "url", "author", "confidence"})
+_INCIDENTAL = frozenset(
+    {"id", "date", "time", "timestamp", "created", "length", "count", "url", "author", "confidence"}
+)
 
 NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")  # Dates and lists of numbers too.
 _WHOLE_NUMBER = re.compile(r"^(-?(?:0|[1-9]\d*))\.0+$")
@@ -47,14 +49,19 @@ def name_key(name: str) -> str:
 def suggests(name: str, vocabulary: frozenset[str]) -> bool:
     """Whether a column name holds one of the words: `review_text` does, but `review_id` only describes one."""
     words = name_key(name[:100]).split()
-    return len(words) <= 3 and not vocabulary.isdisjoint(words) and _ABOUT_A_COLUMN.isdisjoint(words)
+    return len(words) <= 3 and not vocabulary.isdisjoint(words) and not is_incidental(name)
+
+
+def is_incidental(name: str) -> bool:
+    """Whether a column holds a fact about the row, such as its id or date, and so neither its text nor its class."""
+    return not _INCIDENTAL.isdisjoint(name_key(name[:100]).split())
 
 
 def unused(name: str, taken: set[str]) -> str:
     """Claim `name`, or else the first of `name_2`, `name_3`, ... that is free in any letter case."""
     candidate, number = name, 1
     while fold(candidate) in taken:
-        number += 1
+        number += 1 if number < 20 else len(taken)
         candidate = f"{name}_{number}"
     taken.add(fold(candidate))
     return candidate

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -56,21 +57,23 @@ def read_labelled(
                 log.warning("%s has no rows.", sheet.name)
             continue
         text_names, label = choose(sheet, batch, request)
-        if sheet.layout == "plain":
-            if not file_label or any(layout.layout != "plain" for layout in layouts):
-                raise _no_labels(sheet.name)
-            log.info("%s: one text a line, all labelled %r.", sheet.name, file_label)
+        if layouts and bool(label) != bool(layouts[0].label):
+            raise _no_labels(sources[0] if label else sheet.name)
+        texts.append(_texts(sheet, batch, text_names))
+        if label:
+            log.info("%s: %s.", sheet.name, _describe(sheet, text_names, label))
+            cells += _without_furniture(label_cells(batch[label]), texts[-1], label, text_names[0])
+        elif file_label:
+            log.info("%s: every text is labelled %r.", sheet.name, file_label)
             cells += [file_label] * len(batch)
         else:
-            if layouts and layouts[0].layout == "plain":
-                raise _no_labels(where)
-            log.info("%s: %s.", sheet.name, _describe(sheet, text_names, label))
-            cells += label_cells(batch[label])
-        texts.append(_texts(batch, text_names))
+            raise _no_labels(sheet.name)
         layouts.append(Memory(sheet.layout, text_names, label, batch.num_columns))
     if not cells:
         raise TextCNNError(f"{where} has no rows of data.")
-    if layouts[0].layout in ("header", "bare"):
+    if not any(nonblank(text).true_count for text in texts):
+        raise TextCNNError(f"Every text in {where} is empty. Choose the text column with --text.")
+    if layouts[0].layout in ("header", "bare") and layouts[0].label:
         where = f"The column {layouts[0].label!r} of {where}"
 
     names, multi_label = classes(cells, request)
@@ -99,14 +102,14 @@ def read_rows(
 ) -> Iterator[Rows]:
     """Read every row, a few megabytes at a time, or from a pipe as it arrives.
 
-    `known_labels` tells a file's labels from its text. A header with no rows below it gives one empty batch.
+    `known_labels` tells a file's labels from its text. A source with no rows gives one empty batch.
     """
     sources = expand(sources, labelled=False)
     request = Request(options, Memory.load(remembered), known_labels, labelled=False, several=len(sources) > 1)
     for source in sources:
         sheet = open_sheet(source, request)
         names: list[str] = []
-        empty = None
+        empty = pa.RecordBatch.from_arrays([pa.nulls(0, TEXT)], ["text"])
         for batch in sheet.batches:
             if not len(batch):  # Columns are chosen by content too, so wait for some.
                 empty = batch
@@ -115,11 +118,10 @@ def read_rows(
                 names = choose(sheet, batch, request)[0]
                 if batch.num_columns > 1 and sheet.layout in ("header", "bare"):
                     log.info("%s: text from %s.", sheet.name, listing(names))
-            yield Rows(pa.Table.from_batches([batch]), _texts(batch, names))
+            yield Rows(pa.Table.from_batches([batch]), _texts(sheet, batch, names))
         if not names:
             log.warning("%s has no rows.", sheet.name)
-            if empty is not None:
-                yield Rows(pa.Table.from_batches([empty]), pa.nulls(0, TEXT))
+            yield Rows(pa.Table.from_batches([empty]), pa.nulls(0, TEXT))
 
 
 def _whole(sheet: Sheet) -> pa.RecordBatch | None:
@@ -139,11 +141,27 @@ def _in_use(batch: pa.RecordBatch) -> pa.Array:
     return pc.or_(nonblank(first), nonblank(batch["text"]))
 
 
-def _texts(batch: pa.RecordBatch, names: list[str]) -> pa.Array:
+def _texts(sheet: Sheet, batch: pa.RecordBatch, names: list[str]) -> pa.Array:
     """The text columns, joined. JSON records may lack a key for a whole batch."""
-    indices = (find(name, batch.schema.names) for name in names)
-    columns = [as_text(pa.nulls(len(batch), TEXT) if index is None else batch[index]) for index in indices]
+    columns = []
+    for name in names:
+        index = find(name, batch.schema.names)
+        column = as_text(pa.nulls(len(batch), TEXT) if index is None else batch[index])
+        for rest in sheet.overflow.get(name, ()):
+            column = pc.if_else(nonblank(batch[rest]), joined([column, batch[rest]], ","), column)
+        columns.append(column)
     return columns[0] if len(columns) == 1 else pc.utf8_trim(joined(columns, "\n"), "\n")
+
+
+def _without_furniture(cells: list[Cell], texts: pa.Array, label_name: str, text_name: str) -> list[Cell]:
+    """Unlabel repeats of the header, and titles and footers: rows with no text and a label that no text has."""
+    filled = nonblank(texts).to_pylist()
+    in_use = set(compress(cells, filled))
+    header = pc.equal(texts, scalar(text_name)).to_pylist()
+    return [
+        "" if (in_use and cell not in in_use) or (repeat and cell == label_name) else cell
+        for cell, repeat in zip(cells, header, strict=True)
+    ]
 
 
 def _describe(sheet: Sheet, text_names: list[str], label: str) -> str:
@@ -157,6 +175,6 @@ def _describe(sheet: Sheet, text_names: list[str], label: str) -> str:
 
 def _no_labels(name: str) -> TextCNNError:
     return TextCNNError(
-        f"Found no labels in {name}: it reads as one text a line. Give a table with a label column, lines that start "
+        f"Found no labels in {name}: it reads as texts alone. Give a table with a label column, lines that start "
         "with __label__ tags, or a file or folder per class. If each line starts with its label, add --label 1."
     )

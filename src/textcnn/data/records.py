@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from textcnn.data.arrays import column_of, strings
-from textcnn.data.grid import Sheet
-from textcnn.data.streams import MAX_ROW_BYTES, row_too_long
+from textcnn.data.grid import Sheet, is_familiar
+from textcnn.data.options import Request
+from textcnn.data.streams import MAX_ROW_CHARACTERS, row_too_long
 from textcnn.errors import TextCNNError
 
 MAX_DEPTH = 100
@@ -24,11 +25,11 @@ def is_json(head: str) -> bool:
     return bool(_START.match(head))
 
 
-def read_json(texts: Iterable[str], name: str) -> Sheet:
-    return Sheet(name, "header", (_batch(records, name) for records in _records(texts, name)))
+def read_json(texts: Iterable[str], name: str, request: Request) -> Sheet:
+    return Sheet(name, "header", (_batch(records, name) for records in _records(texts, name, request)))
 
 
-def _records(texts: Iterable[str], name: str) -> Iterator[list[Any]]:
+def _records(texts: Iterable[str], name: str, request: Request) -> Iterator[list[Any]]:
     """The values of one array, or values that follow one another, as many at a time as have arrived."""
     decode = json.JSONDecoder().raw_decode
     rest, line, state = "", 1, "start"  # Then "values", or "array" and "closed".
@@ -43,7 +44,7 @@ def _records(texts: Iterable[str], name: str) -> Iterator[list[Any]]:
                     state, place = "array" if state == "start" else "closed", place + 1
                     continue
                 record, place = decode(rest, place)
-                records += _unwrapped(record) if state == "start" else [record]
+                records += _unwrapped(record, request) if state == "start" else [record]
                 state = "values" if state == "start" else state
             if text is None and state == "array":
                 raise json.JSONDecodeError("The array is never closed", rest, place)
@@ -55,27 +56,24 @@ def _records(texts: Iterable[str], name: str) -> Iterator[list[Any]]:
         except ValueError as error:
             raise TextCNNError(f"{name} holds a number with too many digits.") from error
         rest, line = rest[place:], line + rest.count("\n", 0, place)
-        if len(rest) > MAX_ROW_BYTES:
+        if len(rest) > MAX_ROW_CHARACTERS:
             raise row_too_long(name, line)
         if records:
             yield records
 
 
-def _unwrapped(record: Any) -> list[Any]:
+def _unwrapped(record: Any, request: Request) -> list[Any]:
     """The rows of a file that is a single object: `{"data": [rows]}`, or pandas' `{column: {row number: cell}}`."""
-    if (
-        not isinstance(record, dict)
-        or not record
-        or any(isinstance(cell, str) and " " in cell for cell in record.values())
+    if not isinstance(record, dict) or any(
+        isinstance(record[key], str) and is_familiar(key, request) for key in record
     ):
         return [record]
     cells = list(record.values())
-    if all(isinstance(cell, dict) and "0" in cell for cell in cells):
+    if cells and all(isinstance(cell, dict) and cell and all(map(str.isdecimal, cell)) for cell in cells):
         return [{key: column.get(row) for key, column in record.items()} for row in cells[0]]
-    tables = [
-        record[key] for key in ("data", "rows", "records", "items", "results") if isinstance(record.get(key), list)
-    ]
-    return tables[0] if len(tables) == 1 and all(isinstance(row, dict) for row in tables[0]) else [record]
+    tables = [cell for cell in cells if isinstance(cell, list) and cell and isinstance(cell[0], dict)]
+    tables = [rows for rows in tables if any(is_familiar(key, request) for key in rows[0])]
+    return tables[0] if len(tables) == 1 else [record]
 
 
 def _too_deep(name: str) -> TextCNNError:

@@ -18,7 +18,7 @@ from textcnn.data.options import Request
 from textcnn.data.records import is_json, read_json
 from textcnn.data.streams import (
     BLOCK_BYTES,
-    MAX_ROW_BYTES,
+    MAX_ROW_CHARACTERS,
     byte_blocks,
     decoded,
     display_name,
@@ -53,7 +53,7 @@ def expand(sources: Sequence[str], labelled: bool) -> list[str]:
         tables = [str(entry) for entry in entries if _suffix(entry.name) in _TABLES]
         if flat and 2 * len(tables) >= len(entries):
             expanded += tables
-        elif flat and labelled and len(sources) == 1:
+        elif flat and labelled and len(sources) == 1 and not any(re.search(r"\d", entry.name) for entry in entries):
             expanded += map(str, entries)
         else:
             expanded.append(source)
@@ -85,7 +85,7 @@ def open_sheet(source: str, request: Request) -> Sheet:
         raise TextCNNError(f"{name} is not text, a workbook or Parquet. Unpack it, or export the data as CSV.")
     head, texts = _peek(decoded(blocks, source, request.options.encoding), "")
     if _suffix(source) in _JSON or is_json(head):
-        return read_json(texts, name)
+        return read_json(texts, name, request)
     head, lines = _peek(line_blocks(texts, name), "")
     tabular = _suffix(source) in _DELIMITED
     if not head:
@@ -143,8 +143,8 @@ def _documents(folder: Path, request: Request) -> Iterator[pa.RecordBatch]:
     rows, size = [], 0
     for number, (file, label) in enumerate(files, 1):
         text = ""
-        for piece in decoded(byte_blocks(str(file), live=False), str(file), request.options.encoding):
-            if len(text := text + piece) > MAX_ROW_BYTES:
+        for piece in decoded(byte_blocks(str(file), live=False), str(file), request.options.encoding, quiet=True):
+            if len(text := text + piece) > MAX_ROW_CHARACTERS:
                 raise row_too_long(str(file), 1)
         rows.append({"file": str(file), "label": label, "text": text.rstrip("\r\n")})
         size += len(text)

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import logging
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,8 +13,10 @@ from typing import Any
 
 from textcnn.errors import TextCNNError
 
+log = logging.getLogger(__name__)
+
 BLOCK_BYTES = 2 << 20
-MAX_ROW_BYTES = 32_000_000
+MAX_ROW_CHARACTERS = 32_000_000
 FREE_EXPANSION_BYTES = 64_000_000  # Below this size, any compression ratio is accepted.
 MAX_EXPANSION = 200  # Real text compresses 3 to 20 times.
 
@@ -32,7 +35,7 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
 
 def row_too_long(name: str, line: int) -> TextCNNError:
     return TextCNNError(
-        f"{name}, line {line:,}: the row is longer than the limit of {MAX_ROW_BYTES:,} bytes. "
+        f"{name}, line {line:,}: the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
         "Look for a quote that is never closed, or split the text."
     )
 
@@ -102,12 +105,13 @@ def _is_utf8(line: bytes) -> bool:
     return line.decode(errors="ignore").encode() == line
 
 
-def decoded(blocks: Iterable[bytes], source: str, encoding: str | None) -> Iterator[str]:
+def decoded(blocks: Iterable[bytes], source: str, encoding: str | None, quiet: bool = False) -> Iterator[str]:
     """Decode strictly. Standard input is UTF-8 unless told otherwise; a file's encoding is detected."""
     encoding = encoding or ("utf-8" if source == "-" else None)
     decoder, line, started = None, 1, False
     for block in chain(blocks, [b""]):
-        encoding = encoding or (_guess_encoding(block) if block else None)
+        if block and not encoding and (encoding := _guess_encoding(block)) not in (None, "utf-8") and not quiet:
+            log.info("%s: read as %s. If that is wrong, use --encoding.", source, encoding)
         try:
             if encoding and not decoder:
                 "".encode(encoding)  # Refuses codecs such as "hex" too.
@@ -136,7 +140,7 @@ def line_blocks(texts: Iterable[str], name: str) -> Iterator[str]:
             classic_mac = True
         if classic_mac:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if len(rest) + len(text.partition("\n")[0]) > MAX_ROW_BYTES:
+        if len(rest) + len(text.partition("\n")[0]) > MAX_ROW_CHARACTERS:
             raise row_too_long(name, line)
         cut = text.rfind("\n") + 1
         if cut:

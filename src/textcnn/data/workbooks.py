@@ -5,14 +5,24 @@ import logging
 import re
 import zipfile
 import zlib
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from textcnn.data.arrays import cell_text, column_of
 from textcnn.data.columns import position
-from textcnn.data.grid import SAMPLE_ROWS, Sheet, column_names, find_header, is_expected, is_familiar
+from textcnn.data.grid import (
+    MAX_CELLS,
+    SAMPLE_ROWS,
+    Sheet,
+    column_names,
+    find_header,
+    is_expected,
+    is_familiar,
+    report_titles,
+)
 from textcnn.data.names import listing
 from textcnn.data.options import Request
 from textcnn.data.streams import BLOCK_BYTES, check_expansion
@@ -20,7 +30,6 @@ from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
 
-MAX_CELLS = 30_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000
 _BATCH_ROWS = 20_000
 
@@ -30,14 +39,18 @@ def read_workbook(data: bytes, name: str, request: Request) -> Sheet:
         if data.startswith(b"PK"):
             _check_size(data, name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        title = _choose_sheet(book, name, request)
-        rows = book.get_sheet_by_name(title).to_python()
+        has_merges = b"opendocument" not in data[:100]  # Calamine cannot list those of an OpenDocument file.
+        sheet = book.get_sheet_by_name(_choose_sheet(book, name, request), load_merged_cells=has_merges)
+        rows = sheet.to_python()
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise TextCNNError(
             f"Cannot read {name} as a workbook: {error}. If it is a zip archive or has a password, unpack or unlock it."
         ) from error
     grid = _grid(rows)
     header = find_header(grid, request)
+    if has_merges:
+        _fill_merged(rows, sheet, 0 if header is None else header + 1)
+    report_titles(grid[: header or 0], name)
     head, rows = ([], rows) if header is None else (grid[header], rows[header + 1 :])
     width = len(grid[0]) if grid else 0
     while width > 1 and not (head and head[width - 1].strip()) and all(_is_blank(row[width - 1]) for row in rows):
@@ -48,6 +61,17 @@ def read_workbook(data: bytes, name: str, request: Request) -> Sheet:
     batch = pa.RecordBatch.from_arrays([column_of([_typed(row[i]) for row in rows]) for i in range(width)], names)
     batches = (batch.slice(start, _BATCH_ROWS) for start in range(0, len(rows) or 1, _BATCH_ROWS))
     return Sheet(name, "bare" if header is None else "header", batches if width else iter(()))
+
+
+def _fill_merged(rows: list[list[Any]], sheet: CalamineSheet, first_row: int) -> None:
+    """A cell merged down several rows, such as the label of a group, belongs to each of them."""
+    top, left = sheet.start or (0, 0)
+    for (start, column), (end, _) in sheet.merged_cell_ranges:
+        if start - top >= first_row and 0 <= column - left < sheet.width:
+            for above, row in pairwise(rows[index] for index in range(start - top, min(end - top + 1, len(rows)))):
+                if row[column - left] != "" or above[column - left] == "":
+                    break
+                row[column - left] = above[column - left]
 
 
 def _grid(rows: list[list[Any]]) -> list[list[str]]:
@@ -77,7 +101,7 @@ def _choose_sheet(book: CalamineWorkbook, name: str, request: Request) -> str:
         return titles[0]
     scores = {}
     for title in titles:
-        grid = _grid(book.get_sheet_by_name(title).to_python(nrows=SAMPLE_ROWS))
+        grid = _grid(book.get_sheet_by_name(title, load_merged_cells=False).to_python(nrows=SAMPLE_ROWS))
         header = find_header(grid, request)
         head = [] if header is None else grid[header]
         expected = any(is_expected(cell, request) for cell in head)

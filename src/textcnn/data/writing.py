@@ -1,5 +1,6 @@
 """Send the user's columns and ours to standard output or, all at once, to a file."""
 
+import logging
 import os
 import sys
 import tempfile
@@ -11,10 +12,12 @@ from typing import IO, Protocol
 import pyarrow as pa
 
 from textcnn.atomic import replacing
-from textcnn.data.arrays import conformed, merged_schema
+from textcnn.data.arrays import conformed, contiguous, merged_schema
 from textcnn.data.formats import FORMATS, Results, check_fits_excel, delimited
 from textcnn.data.names import fold, listing, unused
 from textcnn.errors import TextCNNError
+
+log = logging.getLogger(__name__)
 
 
 class Output(Protocol):
@@ -69,30 +72,30 @@ def _writing(path: str) -> Iterator[None]:
 
 
 def _batch(table: pa.Table) -> pa.RecordBatch:
-    arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-    return pa.RecordBatch.from_arrays(arrays, table.column_names)
+    return pa.RecordBatch.from_arrays([contiguous(column) for column in table.columns], table.column_names)
 
 
-def _beside(own: pa.RecordBatch, added: pa.RecordBatch) -> pa.RecordBatch:
-    taken = set(map(fold, own.schema.names))
-    names = own.schema.names + [unused(name, taken) for name in added.schema.names]
-    return pa.RecordBatch.from_arrays(own.columns + added.columns, names)
+def _all_names(own: list[str], added: list[str]) -> list[str]:
+    taken = set(map(fold, own))
+    free = [unused(name, taken) for name in added]
+    if renamed := [new for new, name in zip(free, added, strict=True) if new != name]:
+        log.warning("The data already has columns with the usual names, so the results are in %s.", listing(renamed))
+    return own + free
 
 
 class _StandardOutput:
     def __init__(self, verbatim: bool) -> None:
         self.verbatim = verbatim
-        self.names: list[str] | None = None
+        self.own: list[str] = []
+        self.names: list[str] = []
 
     def write(self, table: pa.Table, added: dict[str, pa.Array]) -> None:
-        first = self.names is None
-        self.names = table.column_names if self.names is None else self.names
-        if new := [name for name in table.column_names if name not in self.names]:
-            raise TextCNNError(
-                f"Later rows bring the new columns {listing(new)}. Write to a file with -o to keep them."
-            )
-        columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in self.names]
-        batch = _beside(_batch(pa.table(columns, self.names)), _batch(pa.table(added)))
+        if first := not self.names:
+            self.own, self.names = table.column_names, _all_names(table.column_names, list(added))
+        if new := [name for name in table.column_names if name not in self.own]:
+            raise TextCNNError(f"Later rows bring the columns {listing(new)}. Write to a file with -o to keep them.")
+        columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in self.own]
+        batch = _batch(pa.table([*columns, *added.values()], self.names))
         sys.stdout.flush()
         sys.stdout.buffer.write(delimited(batch, ",", first, self.verbatim))
         sys.stdout.buffer.flush()
@@ -122,8 +125,10 @@ class _Spool:
 
     def _replay(self) -> Iterator[pa.RecordBatch]:
         schemas = [merged_schema(schemas) for schemas in self.schemas]
+        names = _all_names(*(schema.names for schema in schemas))
         self.file.seek(0)
         for _ in range(self.batches):
-            yield _beside(*(conformed(_batch(pa.ipc.open_stream(self.file).read_all()), schema) for schema in schemas))
+            own, added = (conformed(_batch(pa.ipc.open_stream(self.file).read_all()), schema) for schema in schemas)
+            yield pa.RecordBatch.from_arrays(own.columns + added.columns, names)
         if not self.batches:
             yield pa.RecordBatch.from_arrays([], [])
