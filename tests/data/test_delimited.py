@@ -142,6 +142,7 @@ def test_a_text_that_reads_like_a_column_name_loses_no_rows(save, texts):
     assert len(texts(save("a.csv", content), text=("2",))) == 3
 
 
-def test_a_first_row_with_a_rare_label_is_data(save, pairs):
+def test_a_first_row_with_a_rare_label_is_data(save, pairs, caplog):
     rows = [("Where is the card I ordered?", "rare")] + [(f"Is this text {n}?", "ab"[n % 2]) for n in range(30)]
     assert pairs(save("a.csv", table(rows))) == rows
+    assert "If that row is a header" in caplog.text

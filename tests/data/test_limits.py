@@ -4,6 +4,8 @@ import csv
 import io
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 from hypothesis import HealthCheck, assume, example, given, settings
@@ -84,6 +86,17 @@ def test_an_endless_row_is_refused(save, texts, small_blocks, monkeypatch, name,
         monkeypatch.setattr(f"textcnn.data.{module}.MAX_ROW_CHARACTERS", 1000)
     with pytest.raises(TextCNNError, match="line 2: the row is longer"):
         texts(save(name, content))
+
+
+def test_a_parquet_bomb_is_refused_for_training(tmp_path, pairs, monkeypatch):
+    monkeypatch.setattr("textcnn.data.parquet.FREE_EXPANSION_BYTES", 1_000_000)
+    pq.write_table(
+        pa.table({"text": ["a b " * 1000] * 1000, "label": [0, 1] * 500}),
+        tmp_path / "a.parquet",
+        write_statistics=False,
+    )
+    with pytest.raises(TextCNNError, match="200 times"):
+        pairs(str(tmp_path / "a.parquet"))
 
 
 def test_a_long_text_is_read_whole(save, texts):

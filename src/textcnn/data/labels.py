@@ -123,7 +123,7 @@ def check_trainable(names: set[str], rows: int, where: str) -> None:
             f"{where} holds only one class, {listing(list(names))}. Training needs at least two: "
             "add examples of another class, or choose another column with --label."
         )
-    if len(names) > 0.6 * rows and (rows >= 20 or len(names) == rows >= 4):
+    if len(names) > 0.8 * rows and (rows >= 20 or len(names) == rows >= 4):
         raise TextCNNError(
             f"{where} has {len(names):,} different values in {rows:,} rows, so it looks like an id rather than a "
             "label. Choose the label column with --label."

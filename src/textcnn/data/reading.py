@@ -47,28 +47,7 @@ def read_labelled(
     sources = expand(sources, labelled=True)
     request = Request(options, Memory.load(remembered), known_labels, labelled=True, several=len(sources) > 1)
     where = ", ".join(map(display_name, sources[:3])) + (", ..." if len(sources) > 3 else "")
-    texts: list[pa.Array] = []
-    cells: list[Cell] = []
-    layouts: list[Memory] = []
-    for source, file_label in zip(sources, file_labels(sources, request), strict=True):
-        sheet = open_sheet(source, request)
-        if (batch := _whole(sheet)) is None:
-            if request.several:
-                log.warning("%s has no rows.", sheet.name)
-            continue
-        text_names, label = choose(sheet, batch, request)
-        if layouts and bool(label) != bool(layouts[0].label):
-            raise _no_labels(sources[0] if label else sheet.name)
-        texts.append(_texts(sheet, batch, text_names))
-        if label:
-            log.info("%s: %s.", sheet.name, _describe(sheet, text_names, label))
-            cells += _without_furniture(label_cells(batch[label]), texts[-1], label, text_names[0])
-        elif file_label:
-            log.info("%s: every text is labelled %r.", sheet.name, file_label)
-            cells += [file_label] * len(batch)
-        else:
-            raise _no_labels(sheet.name)
-        layouts.append(Memory(sheet.layout, text_names, label, batch.num_columns))
+    texts, cells, layouts = _gather(sources, request)
     if not cells:
         raise TextCNNError(f"{where} has no rows of data.")
     if not any(nonblank(text).true_count for text in texts):
@@ -83,6 +62,16 @@ def read_labelled(
         raise TextCNNError(f"{where} is empty: no row has a label. Choose the label column with --label.")
     if len(rows) < len(cells):
         log.warning("Rows skipped for having no label: %d, from row %d.", len(cells) - len(rows), np.argmin(keep) + 1)
+    if (
+        layouts[0].layout == "bare"
+        and not multi_label
+        and keep[0]
+        and cells.count(cells[0]) == 1
+        and len(cells) > 5 * len(names)
+    ):
+        log.warning(
+            "No other row has the first row's label, %r. If that row is a header, name a column with --text.", cells[0]
+        )
     if known_labels is None:
         found = {name for group in names.values() for name in group}
         check_trainable(found, sum(len(names[cell]) for cell in cells) if multi_label else len(rows), where)
@@ -122,6 +111,33 @@ def read_rows(
         if not names:
             log.warning("%s has no rows.", sheet.name)
             yield Rows(pa.Table.from_batches([empty]), pa.nulls(0, TEXT))
+
+
+def _gather(sources: list[str], request: Request) -> tuple[list[pa.Array], list[Cell], list[Memory]]:
+    """Each source's texts, every row's label cell, and each source's layout."""
+    texts: list[pa.Array] = []
+    cells: list[Cell] = []
+    layouts: list[Memory] = []
+    for source, file_label in zip(sources, file_labels(sources, request), strict=True):
+        sheet = open_sheet(source, request)
+        if (batch := _whole(sheet)) is None:
+            if request.several:
+                log.warning("%s has no rows.", sheet.name)
+            continue
+        text_names, label = choose(sheet, batch, request)
+        if layouts and bool(label) != bool(layouts[0].label):
+            raise _no_labels(sources[0] if label else sheet.name)
+        texts.append(_texts(sheet, batch, text_names))
+        if label:
+            log.info("%s: %s.", sheet.name, _describe(sheet, text_names, label))
+            cells += _without_furniture(label_cells(batch[label]), texts[-1], label, text_names[0])
+        elif file_label:
+            log.info("%s: every text is labelled %r.", sheet.name, file_label)
+            cells += [file_label] * len(batch)
+        else:
+            raise _no_labels(sheet.name)
+        layouts.append(Memory(sheet.layout, text_names, label, batch.num_columns))
+    return texts, cells, layouts
 
 
 def _whole(sheet: Sheet) -> pa.RecordBatch | None:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import AnyStr
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from textcnn.data.arrays import strings
 from textcnn.data.delimited import find_dialect, read_delimited
-from textcnn.data.grid import Sheet, column_names
+from textcnn.data.grid import Sheet
 from textcnn.data.lines import is_fasttext, read_lines, starts_with_labels
 from textcnn.data.names import listing
 from textcnn.data.options import Request
@@ -28,8 +28,6 @@ from textcnn.data.streams import (
 from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
-
-MAX_ROW_GROUP_BYTES = 2_000_000_000
 
 _DELIMITED = {".csv", ".tsv", ".tab", ".psv"}
 _JSON = {".json", ".jsonl", ".ndjson"}
@@ -75,8 +73,10 @@ def open_sheet(source: str, request: Request) -> Sheet:
     is_file = source != "-" and Path(source).is_file()
     first, blocks = _peek(byte_blocks(source, live=not is_file and not request.labelled), b"")
     if first.startswith(b"PAR1\x15"):
+        from textcnn.data.parquet import read_parquet
+
         in_place = is_file and not source.lower().endswith(".gz")
-        return Sheet(name, "header", _parquet(source if in_place else pa.BufferReader(b"".join(blocks)), name))
+        return read_parquet(source if in_place else b"".join(blocks), name, request)
     if first.startswith(_WORKBOOK_MAGIC):
         from textcnn.data.workbooks import read_workbook
 
@@ -100,31 +100,6 @@ def open_sheet(source: str, request: Request) -> Sheet:
 def _peek(blocks: Iterator[AnyStr], empty: AnyStr) -> tuple[AnyStr, Iterable[AnyStr]]:
     first = next(blocks, empty)
     return first, chain([first] if first else [], blocks)
-
-
-def _parquet(source: str | pa.BufferReader, name: str) -> Iterator[pa.RecordBatch]:
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(source, buffer_size=BLOCK_BYTES, pre_buffer=False) as file:
-            names = column_names(file.schema_arrow.names, len(file.schema_arrow), name)
-            if not file.metadata.num_rows:
-                yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in file.schema_arrow], names)
-            for index in range(file.num_row_groups):
-                group = file.metadata.row_group(index)
-                if group.total_byte_size > MAX_ROW_GROUP_BYTES:
-                    raise TextCNNError(
-                        f"{name} has a row group of {group.total_byte_size:,} bytes; the limit is "
-                        f"{MAX_ROW_GROUP_BYTES:,}. Save it with a smaller row_group_size."
-                    )
-                # The recorded size is after dictionary encoding, so the first few rows are measured instead.
-                for probe in islice(file.iter_batches(16, [index], use_threads=False), 1):
-                    row_bytes = max(probe.nbytes / len(probe), group.total_byte_size / group.num_rows, 64)
-                    for batch in file.iter_batches(int(BLOCK_BYTES / row_bytes) + 1, [index], use_threads=False):
-                        batch.validate(full=True)
-                        yield batch.rename_columns(names)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise TextCNNError(f"Cannot read {name} as Parquet: {error}") from error
 
 
 def _documents(folder: Path, request: Request) -> Iterator[pa.RecordBatch]:

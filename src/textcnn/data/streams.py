@@ -25,8 +25,8 @@ def display_name(source: str) -> str:
     return "standard input" if source == "-" else source
 
 
-def check_expansion(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
+def check_expansion(name: str, packed: int, unpacked: int, free: int) -> None:
+    if unpacked > max(free, MAX_EXPANSION * packed):
         raise TextCNNError(
             f"{name} unpacks to more than {MAX_EXPANSION} times its size, which is the limit. "
             "If it is genuine, save the data as an uncompressed CSV file."
@@ -79,9 +79,14 @@ def byte_blocks(source: str, live: bool) -> Iterator[bytes]:
             return
         packed: Any = _Counted(block, file)
         with gzip.GzipFile(fileobj=packed, mode="rb") as unpacked:
+            held = []  # Suspiciously compressible blocks wait, so that a bomb is refused before it is parsed.
             while block := unpacked.read(BLOCK_BYTES) + unpacked.readline(BLOCK_BYTES):
-                check_expansion(display_name(source), packed.count, unpacked.tell())
-                yield block
+                check_expansion(display_name(source), packed.count, unpacked.tell(), FREE_EXPANSION_BYTES)
+                held.append(block)
+                if unpacked.tell() <= MAX_EXPANSION * packed.count:
+                    yield from held
+                    held = []
+            yield from held
 
 
 def _guess_encoding(block: bytes) -> str | None:

@@ -25,7 +25,7 @@ from textcnn.data.grid import (
 )
 from textcnn.data.names import listing
 from textcnn.data.options import Request
-from textcnn.data.streams import BLOCK_BYTES, check_expansion
+from textcnn.data.streams import BLOCK_BYTES, FREE_EXPANSION_BYTES, check_expansion
 from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def _check_size(data: bytes, name: str) -> None:
     """Calamine holds every cell of a sheet's rectangle in memory, and ends the process if they do not fit."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
-        check_expansion(name, len(data), unpacked)
+        check_expansion(name, len(data), unpacked, FREE_EXPANSION_BYTES)
         if unpacked > MAX_UNPACKED_BYTES:
             raise TextCNNError(f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit. Save it as CSV.")
         for member in archive.namelist():

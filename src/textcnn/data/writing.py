@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -58,9 +58,13 @@ def open_output(path: str | None, sources: Sequence[str], verbatim: bool = False
     check_not_input(path, sources)
     with replacing(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as file:
         spool = _Spool(file, path, extension)
-        yield spool
-        with _writing(path), draft.open("wb") as target:
-            FORMATS[extension](target, spool.results(verbatim))
+        try:
+            yield spool
+            with _writing(path), draft.open("wb") as target:
+                FORMATS[extension](target, spool.results(verbatim))
+        finally:
+            with suppress(OSError):  # On a full disk, closing fails again and would hide the first error.
+                file.close()
 
 
 @contextmanager
