@@ -3,11 +3,13 @@
 import codecs
 import datetime
 import math
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -143,7 +145,8 @@ def _write_excel(file: IO[bytes], results: Results) -> None:
     import xlsxwriter
 
     with tempfile.TemporaryDirectory() as folder:
-        book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+        packed = Path(folder, "book.xlsx")  # Its own file, since XlsxWriter leaves it open after an error.
+        book = xlsxwriter.Workbook(packed, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         shapes = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.time: "hh:mm:ss"}
@@ -157,6 +160,8 @@ def _write_excel(file: IO[bytes], results: Results) -> None:
                 book.close()
             except xlsxwriter.exceptions.FileCreateError as error:
                 raise error.args[0] from error
+        with packed.open("rb") as finished:
+            shutil.copyfileobj(finished, file)
 
 
 def _excel_rows(results: Results) -> Iterator[tuple[Any, ...]]:
