@@ -10,12 +10,8 @@ from pathlib import Path
 from textcnn.errors import TextCNNError
 
 
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield an empty file beside `path`, which takes its place if the block ends without an error.
-
-    Entering proves that the path can be written, so enter before any long work.
-    """
+def _new_draft(path: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """The file that `path` leads to, and an empty one beside it."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise TextCNNError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
@@ -26,6 +22,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.touch(exist_ok=False)
     except OSError as error:
         raise TextCNNError(f"Cannot write {path}: {error.strerror}.") from error
+    return target, draft
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Fail before long work, not after it."""
+    _new_draft(path)[1].unlink()
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield an empty file beside `path`, which takes its place if the block ends without an error."""
+    target, draft = _new_draft(path)
     try:
         if target.exists():
             shutil.copymode(target, draft)

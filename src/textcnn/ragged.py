@@ -17,7 +17,7 @@ class Ragged:
     @classmethod
     def from_lengths(cls, ids: np.ndarray, lengths: np.ndarray | Sequence[int]) -> "Ragged":
         offsets = np.zeros(len(lengths) + 1, np.int64)
-        np.cumsum(lengths, out=offsets[1:])
+        np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
         return cls(ids.astype(np.int32, copy=False), offsets)
 
     @classmethod

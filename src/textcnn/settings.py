@@ -15,6 +15,7 @@ PADDINGS = ("full", "same", "valid")
 MAX_CLASSES = 10_000
 MAX_DIM = 8192
 MAX_WIDTH = 64
+MAX_NGRAM = 3
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,14 @@ class Settings:
     activation: str = "relu"
     padding: str = "full"
     max_length: int | None = None
+    ngrams: int = MAX_NGRAM
     dropout: float = 0.5
     token_dropout: float = 0.15
     label_smoothing: float = 0.1
     max_norm: float = 0.0
     optimizer: str = "adam"
     learning_rate: float | None = None
-    vector_rate: float = 0.3
+    vector_rate: float = 0.1
     epochs: int | None = None
     batch_size: int = 32
     dev_fraction: float = 0.1
@@ -90,6 +92,10 @@ def _checked(name: str, value: Any) -> Any:
         expected = "at least 0 and below 1"
         if 0 <= number < 1:
             return number
+    elif name == "ngrams":
+        expected = f"a whole number from 0 to {MAX_NGRAM}"
+        if isinstance(value, Integral) and 0 <= number <= MAX_NGRAM:
+            return int(value)
     elif name == "vectors":
         expected = "'auto', a path or a Hugging Face id"
         if isinstance(value, str | os.PathLike) and value:
@@ -117,6 +123,7 @@ PRESETS = {
         filter_widths=(3, 4, 5),
         num_filters=100,
         embedding_dim=300,
+        ngrams=0,
         token_dropout=0.0,
         label_smoothing=0.0,
         max_norm=3.0,

@@ -1,10 +1,11 @@
 """What the training loop and the model ask of a device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
+from textcnn.errors import TextCNNError
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.weights import Weights
@@ -25,6 +26,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        return replace(
+            self, tokens=self.tokens.take(rows), labels=self.labels.take(rows), row_weights=self.row_weights[rows]
+        )
 
     def check(self, weights: Weights) -> None:
         self.tokens.check(len(weights.vectors))
@@ -68,7 +74,22 @@ class Scorer(Protocol):
         """float32 (texts, features)"""
 
 
-def open_trainer(weights: Weights, examples: Examples, settings: Settings, n_jobs: int | None = None) -> Trainer:
+def open_trainer(
+    weights: Weights, examples: Examples, settings: Settings, n_jobs: int | None = None, device: str = "cpu"
+) -> Trainer:
+    check_device(device)
     from textcnn.backends.cpu.trainer import CpuTrainer
 
     return CpuTrainer(weights, examples, settings, n_jobs)
+
+
+def open_scorer(weights: Weights, device: str = "cpu") -> Scorer:
+    check_device(device)
+    from textcnn.backends.cpu.scorer import CpuScorer
+
+    return CpuScorer(weights)
+
+
+def check_device(device: str) -> None:
+    if device != "cpu":
+        raise TextCNNError(f"device must be 'cpu'; got {device!r}.")

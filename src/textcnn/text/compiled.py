@@ -54,7 +54,9 @@ class CompiledEncoder:
 
     def _encode_chunks(self, chunks: list[str]) -> Ragged:
         """For chunks in which characters affect each other: the library finds the words."""
-        words = [(self._cached_split if len(chunk) <= _CACHED_LENGTH else self._alphabet.split)(chunk) for chunk in chunks]
+        words = [
+            (self._cached_split if len(chunk) <= _CACHED_LENGTH else self._alphabet.split)(chunk) for chunk in chunks
+        ]
         symbols = _code_points(list(chain.from_iterable(words)))
         ids, ends = np.empty(len(symbols.ids) + len(symbols), np.int32), np.zeros(len(symbols) + 1, np.int64)
         kernels.encode_words(self._lexicon, _scratch(len(symbols.ids)), symbols.ids, symbols.offsets, ids, ends)

@@ -54,7 +54,9 @@ def adopted(definition: str) -> Spec:
         model["type"] = next(kind for key, kind in kinds.items() if key in model)
     # SentencePiece's precompiled table stands for these two steps, but does not compose Hangul.
     normalizers = [{"type": "NFC"}] + [
-        new for step in normalizers for new in ([{"type": "Nmt"}, {"type": "NFKC"}] if step["type"] == "Precompiled" else [step])
+        new
+        for step in normalizers
+        for new in ([{"type": "Nmt"}, {"type": "NFKC"}] if step["type"] == "Precompiled" else [step])
     ]
     if model["type"] == "WordPiece":
         splits.append(rules.SPLIT_EMOJI)
@@ -85,7 +87,9 @@ def missing_pieces(spec: Spec, texts: pa.LargeStringArray) -> list[str]:
     """What a vocabulary lacks for these texts, commonest first: whole words, or for subwords, recurring characters."""
     model = spec["model"]
     if model["type"] == "WordLevel":
-        return [word for word, _ in count_words(texts, spec).most_common() if word not in model["vocab"]][:MAX_NEW_WORDS]
+        return [word for word, _ in count_words(texts, spec).most_common() if word not in model["vocab"]][
+            :MAX_NEW_WORDS
+        ]
     if model["type"] == "BPE":
         return []
     counts = np.zeros(0x110000, np.int64)

@@ -12,6 +12,8 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # English vectors cost foreign text about 20 points and multilingual ones cost English about 2, so a tenth tips it.
 _FOREIGN_SHARE = 0.1
+# Of English texts, up to 5% are broken up (slang, recipes); of those in twelve other Latin-script languages, over 70%.
+_FRAGMENTED_SHARE = 0.15
 
 
 def sample_of(texts: pa.LargeStringArray, size: int = 1000) -> pa.LargeStringArray:
@@ -29,7 +31,7 @@ def choose_vectors(texts: pa.LargeStringArray) -> tuple[str, str]:
     if foreign.sum() > _FOREIGN_SHARE * judged:
         return MULTILINGUAL, f"{foreign.sum() / judged:.0%} of the texts are in another script than Latin"
     share = (foreign | _beyond_english(sample)).sum() / judged
-    if share > _FOREIGN_SHARE:
+    if share > _FRAGMENTED_SHARE:
         return MULTILINGUAL, f"English vectors would break {share:.0%} of the texts into fragments"
     return ENGLISH, "the texts read as English"
 
@@ -38,5 +40,7 @@ def _beyond_english(texts: pa.LargeStringArray) -> np.ndarray:
     """Which texts have many words that the English vocabulary can only spell in pieces."""
     spec = read_tokenizer(ENGLISH)
     split, known = WordSplitter(spec), spec["model"]["vocab"]
-    broken = [[word not in known for word in split(text) if word.isalpha() and len(word) > 2] for text in texts.to_pylist()]
+    broken = [
+        [word not in known for word in split(text) if word.isalpha() and len(word) > 2] for text in texts.to_pylist()
+    ]
     return np.array([sum(words) >= max(2, len(words) / 2) for words in broken], bool)

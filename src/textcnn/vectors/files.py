@@ -58,7 +58,9 @@ def _entries(path: Path) -> Iterator[_RawEntry]:
     blocks = _blocks(path)
     start = next(blocks, b"").removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith(_FASTTEXT_MODEL):
-        raise TextCNNError(f"{path} is a fastText model, not a file of word vectors. Use the .vec file that goes with it.")
+        raise TextCNNError(
+            f"{path} is a fastText model, not a file of word vectors. Use the .vec file that goes with it."
+        )
     first, _, rest = start.partition(b"\n")
     fields = first.split()
     if not (len(fields) == 2 and all(field.isdigit() and len(field) < 30 for field in fields)):

@@ -10,7 +10,19 @@ import numpy as np
 
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.simd import (
-    GROUP, LANES, ROWS, add_products, add_scaled, fma, load, splat, store, to_floats, total, where_greater, zero_tile,
+    GROUP,
+    LANES,
+    ROWS,
+    add_products,
+    add_scaled,
+    fma,
+    load,
+    splat,
+    store,
+    to_floats,
+    total,
+    where_greater,
+    zero_tile,
 )  # fmt: skip
 from textcnn.jit import inlined, part
 from textcnn.settings import ACTIVATIONS

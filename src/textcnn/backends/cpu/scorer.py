@@ -124,7 +124,9 @@ class CpuScorer:
     def _table_for(self, tokens: Ragged, slots: np.ndarray) -> np.ndarray:
         """Fill `slots`, and return a table that has all their rows."""
         cache, shape = self._cache, self._shape
-        used = _lay_out(tokens.ids, tokens.offsets, shape.gap, shape.stride, cache.slot_of, cache.tokens, cache.used, slots)
+        used = _lay_out(
+            tokens.ids, tokens.offsets, shape.gap, shape.stride, cache.slot_of, cache.tokens, cache.used, slots
+        )
         if used < 0:
             raise ValueError(f"Ids must lie between 0 and {len(self._vectors) - 1}, and offsets must rise from 0.")
         if used + ROWS > len(cache.table):

@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 LANES = 32
 _FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 _AVX512 = "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
-# Rows of a tile, in the large product and in the small ones: as many as the registers hold. Results do not depend on it.
+# Rows of a tile, in the large product and in the small ones: as many as the registers hold.
 ROWS, GROUP = (12, 4) if _AVX512 else (3, 2)
 
 _I32 = ir.IntType(32)
@@ -56,7 +56,9 @@ def _llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
     suffix = "f32" if isinstance(kind.element, ir.FloatType) else str(kind.element)
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}{suffix}"), values)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}{suffix}"), values
+    )
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
@@ -221,8 +223,12 @@ def _tile_update(read: Callable[..., Any]) -> Any:
 
 # Both return the tile with a multiple of `vector` added to each row `r`: the number `array[at + r * stride]` times it,
 # or the LANES numbers that start there times it.
-add_scaled = _tile_update(lambda context, builder, *place: _broadcast(builder, builder.load(address(context, builder, *place))))
-add_products = _tile_update(lambda context, builder, *place: builder.load(_vector_address(context, builder, *place), align=1))
+add_scaled = _tile_update(
+    lambda context, builder, *place: _broadcast(builder, builder.load(address(context, builder, *place)))
+)
+add_products = _tile_update(
+    lambda context, builder, *place: builder.load(_vector_address(context, builder, *place), align=1)
+)
 
 
 @intrinsic
@@ -237,7 +243,9 @@ def transpose8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any) 
         rows = [builder.load(row(source, *values[:3], index), align=1) for index in range(8)]
         for _round in range(3):  # Three perfect shuffles of the rows transpose them.
             rows = [
-                _shuffle(builder, rows[index], rows[index + 4], [half + lane // 2 + 8 * (lane % 2) for lane in range(8)])
+                _shuffle(
+                    builder, rows[index], rows[index + 4], [half + lane // 2 + 8 * (lane % 2) for lane in range(8)]
+                )
                 for index in range(4)
                 for half in (0, 4)
             ]

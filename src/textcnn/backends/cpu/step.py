@@ -1,4 +1,4 @@
-"""One training step, in seven phases. Within a phase, tasks write to different places, so any thread may take any task."""
+"""One training step, in seven phases. A phase's tasks write to different places, so any thread may take any."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,17 @@ from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.loss import loss_and_gradient
 from textcnn.backends.cpu.optimizers import Rule, rule_for, update
 from textcnn.backends.cpu.simd import (
-    GROUP, LANES, add_scaled, fma, load, prefetch, splat, store, total, transpose8, zero_tile,
+    GROUP,
+    LANES,
+    add_scaled,
+    fma,
+    load,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose8,
+    zero_tile,
 )  # fmt: skip
 from textcnn.backends.cpu.team import claim, finish
 from textcnn.jit import inlined, kernel, part
@@ -133,7 +143,18 @@ def _score(
     for text in range(first, last):
         at, start = text * features, batch.starts[text]
         length = batch.starts[text + 1] - start - shape.gap
-        pool(shape, batch.table, batch.slots, start, length, batch.real, weights.filter_bias, batch.pooled, batch.winners, at)
+        pool(
+            shape,
+            batch.table,
+            batch.slots,
+            start,
+            length,
+            batch.real,
+            weights.filter_bias,
+            batch.pooled,
+            batch.winners,
+            at,
+        )
         key = draw(seed, 2 * text + 1)
         pooled, slopes = batch.pooled[at:], batch.slopes[at:]
         for f in range(features):
@@ -152,7 +173,9 @@ def _score(
     for f in range(0, features, LANES):
         tile = zero_tile(GROUP)
         for label in range(shape.classes):
-            tile = add_scaled(tile, batch.errors, first * stride + label, stride, load(weights.output, label * features + f))
+            tile = add_scaled(
+                tile, batch.errors, first * stride + label, stride, load(weights.output, label * features + f)
+            )
         for r in range(GROUP):
             at = (first + r) * features + f
             store(batch.slopes, at, tile[r] * load(batch.slopes, at))

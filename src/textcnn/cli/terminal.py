@@ -1,0 +1,72 @@
+"""Notices, progress bars and tables. Users' text never acts on the terminal, as escape codes or as markup."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(text: Any) -> str:
+    """With control characters spelled out, apart from line feeds."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def say(message: str) -> None:
+    print(harmless(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, indent=2, ensure_ascii=False)))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def show_notices() -> None:
+    logger = logging.getLogger("textcnn")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_Notices()]
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the share done. The bar appears at its first call, and only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True, markup=False, highlight=False), transient=True, redirect_stdout=False)
+    task = bar.add_task(title, total=1)
+
+    def show(share: float) -> None:
+        bar.start()
+        bar.update(task, completed=share)
+
+    try:
+        yield show
+    finally:
+        bar.stop()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
+    """To standard output, with the first `left` columns aligned left and the others right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(Text(harmless(name)), justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(harmless(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)

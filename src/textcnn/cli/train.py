@@ -1,0 +1,84 @@
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from textcnn.atomic import check_writable
+from textcnn.cli.options import Data, Machine, Reading, Seed, Training
+from textcnn.cli.rows import labelled_for
+from textcnn.cli.terminal import progress_bar, say
+
+if TYPE_CHECKING:
+    from textcnn.model import Model
+
+
+def train(
+    data: Data,
+    output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    dev: Annotated[
+        list[str] | None,
+        Option(metavar="DATA", help="Rows that choose the epoch and calibrate. [default: a share of DATA]"),
+    ] = None,
+    start_path: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Go on from this model; new classes are added.")
+    ] = None,
+    seed: Seed = 0,
+    *,
+    reading: Reading,
+    training: Training,
+    machine: Machine,
+) -> None:
+    """Train a model on labelled texts."""
+    began = time.monotonic()
+    from textcnn.data import check_not_input, read_labelled
+    from textcnn.model import load_model, save_model
+    from textcnn.training.fit import Interrupted, fit
+    from textcnn.training.loop import Job
+    from textcnn.training.recipe import continued_settings
+    from textcnn.training.rows import training_rows
+
+    check_not_input(output, [*data, *(dev or []), *filter(None, [training.vectors])])
+    check_writable(output)
+    start = load_model(start_path) if start_path else None
+    if start:
+        settings, labelled = (
+            continued_settings(start, training.given),
+            labelled_for(data, reading, start.labels, start.record.columns)[0],
+        )
+    else:
+        settings, labelled = training.settings, read_labelled(data, reading.options)
+    rows = training_rows(
+        labelled.texts, labelled.labels, start and start.labels.as_text, class_weight=training.class_weight
+    )
+    labels, dev_rows = rows.targets.labels, None
+    if dev:
+        dev_data = labelled_for(dev, reading, labels, labelled.columns)[0]
+        dev_rows = training_rows(dev_data.texts, dev_data.labels, labels, class_weight=training.class_weight)
+
+    def save(model: "Model", path: str) -> None:
+        # A model from Python keeps its own labels, such as integers, which the file could only spell.
+        names = (*start.labels.names, *labels.names[len(start.labels) :]) if start else labels.names
+        save_model(
+            replace(model, labels=replace(labels, names=names), record=replace(model.record, columns=labelled.columns)),
+            path,
+        )
+
+    try:
+        with progress_bar("Training") as progress:
+            model = fit(rows, settings, Job(seed, machine.threads, machine.device, progress), dev_rows, start)
+    except Interrupted as interruption:
+        path = _unused(Path(output))
+        save(interruption.model, path)
+        say(f"Interrupted. Epoch {interruption.model.record.best_epoch}, the best so far, is saved in {path}")
+        raise Exit(130) from None
+    save(model, output)
+    say(f"Saved {output} ({Path(output).stat().st_size / 1e6:.1f} MB) after {time.monotonic() - began:.1f} s.")
+
+
+def _unused(path: Path) -> str:
+    """A half-trained model never replaces a file."""
+    while path.exists():
+        path = path.with_stem(f"{path.stem}-interrupted")
+    return str(path)

@@ -1,0 +1,116 @@
+"""How well probabilities and decisions match the true labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from textcnn.labels import Targets
+from textcnn.ragged import Ragged
+
+PRECISIONS = (0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What a model makes of some texts."""
+
+    best: np.ndarray  # int64 (texts, k): the likeliest classes, in falling order
+    confidence: np.ndarray  # float32 (texts, k): their probabilities
+    answered: np.ndarray  # bool (texts,): False for an empty text, and below the confidence that was asked for
+    chosen: np.ndarray | None = None  # Multi-label only, bool (texts, classes): the classes above their thresholds.
+
+    @classmethod
+    def join(cls, parts: list["Decisions"]) -> "Decisions":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(None if column[0] is None else np.concatenate(column) for column in columns))  # type: ignore[arg-type]
+
+    def take(self, rows: np.ndarray) -> "Decisions":
+        return Decisions(*(None if array is None else array[rows] for array in vars(self).values()))  # type: ignore[arg-type]
+
+
+def is_among(predicted: np.ndarray, truth: Ragged) -> np.ndarray:
+    """bool (texts,): whether each text's predicted class is one of its true ones."""
+    rows = truth.row_of_each
+    return np.bincount(rows[predicted[rows] == truth.ids], minlength=len(truth)) > 0
+
+
+def all_right(decisions: Decisions, targets: Targets) -> np.ndarray:
+    """bool (texts,): whether the text got exactly its labels."""
+    if decisions.chosen is None:
+        return decisions.best[:, 0] == targets.rows.ids
+    hits = targets.rows.indicators(len(targets.labels))[:, : decisions.chosen.shape[1]] & decisions.chosen
+    return (hits.sum(axis=1) == targets.rows.lengths) & (hits == decisions.chosen).all(axis=1)
+
+
+def evaluate(decisions: Decisions, targets: Targets) -> dict[str, Any]:
+    """The scores, ready for JSON. `targets` may have classes beyond the model's: those rows count as errors.
+
+    Macro averages are over the classes that are true or predicted at least once. With several labels a text,
+    accuracy is the share of texts whose whole set of labels is right.
+    """
+    from sklearn.metrics import precision_recall_fscore_support
+
+    classes = len(targets.labels)
+    right, confidence = is_among(decisions.best[:, 0], targets.rows), decisions.confidence[:, 0]
+    scores: dict[str, Any] = {"rows": len(targets), "accuracy": float(all_right(decisions, targets).mean())}
+    if decisions.chosen is None:
+        truth, predicted = targets.rows.ids, decisions.best[:, 0]
+        times_predicted = np.bincount(predicted, minlength=classes)
+    else:
+        truth = targets.rows.indicators(classes)
+        predicted = np.pad(decisions.chosen, ((0, 0), (0, classes - decisions.chosen.shape[1])))
+        times_predicted = predicted.sum(axis=0)
+        scores["micro_f1"] = float(2 * (truth & predicted).sum() / max(1, truth.sum() + predicted.sum()))
+        scores["precision_at_1"] = float(right.mean())
+    precision, recall, f1, rows = precision_recall_fscore_support(
+        truth, predicted, labels=range(classes), zero_division=0
+    )
+    present = np.flatnonzero(rows + times_predicted)
+    return scores | {
+        "macro_f1": float(f1[present].mean()) if len(present) else 0.0,
+        "calibration_error": calibration_error(confidence, right),
+        "handled": [handled_at(target, confidence, right) for target in PRECISIONS],
+        "classes": [
+            {
+                "label": targets.labels.names[c],
+                "precision": precision[c],
+                "recall": recall[c],
+                "f1": f1[c],
+                "rows": int(rows[c]),
+            }
+            for c in present
+        ],
+    }
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each equally wide band of confidence that has rows: their number, mean confidence and accuracy."""
+    band = np.minimum((confidence * bins).astype(np.int64), bins - 1)
+    rows = np.bincount(band)
+    used = rows > 0
+    return rows[used], np.bincount(band, confidence)[used] / rows[used], np.bincount(band, right)[used] / rows[used]
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    """Expected calibration error: how far confidence lies from accuracy, averaged over the rows."""
+    rows, expected, observed = reliability(confidence, right)
+    return float(np.average(np.abs(expected - observed), weights=rows))
+
+
+def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each distinct confidence, falling; the share of rows that reach it; and their precision."""
+    order = np.argsort(-confidence, kind="stable")
+    ends = np.flatnonzero(np.diff(confidence[order], append=-1))
+    return confidence[order][ends], (ends + 1) / len(order), np.cumsum(right[order])[ends] / (ends + 1)
+
+
+def handled_at(precision: float, confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
+    """The largest share of rows that a confidence threshold can keep at this precision."""
+    thresholds, shares, precisions = precision_curve(confidence, right)
+    enough = np.flatnonzero(precisions >= precision)
+    if not len(enough):
+        return {"precision": precision, "share": 0.0, "min_confidence": None}
+    return {"precision": precision, "share": float(shares[enough[-1]]), "min_confidence": float(thresholds[enough[-1]])}

@@ -1,0 +1,46 @@
+"""The linear term beside the network: each n-gram of a text votes for a few classes.
+
+Max-pooling keeps one window a filter, so it cannot add up many weak cues, and a word seen twice hardly moves a
+filter. Votes do both. A class's logit gains `scale * (its votes in the text) / sqrt(the text's tokens)`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from textcnn.ragged import Ragged
+from textcnn.settings import MAX_NGRAM
+
+ID_BITS = 21
+
+
+@dataclass(frozen=True)
+class Ngrams:
+    """An n-gram's key is its tokens' ids, each plus 1, as digits of ID_BITS bits with the last token lowest."""
+
+    keys: np.ndarray  # int64 (n-grams,), rising
+    classes: Ragged  # For each n-gram, the classes that it votes for,
+    votes: np.ndarray  # and with what strength: uint8, like `classes.ids`.
+    scale: float
+
+    def check(self, classes: int) -> None:
+        self.classes.check(classes)
+        if self.keys.shape != (len(self.classes),) or self.votes.shape != self.classes.ids.shape:
+            raise ValueError("The n-grams' keys, classes and votes do not match.")
+        if (np.diff(self.keys, prepend=0) <= 0).any() or not np.isfinite(self.scale):
+            raise ValueError("The n-grams' keys must be positive and rise, and their scale must be finite.")
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's number, or -1."""
+        places = np.searchsorted(self.keys, keys)
+        return np.where(np.append(self.keys, -1)[places] == keys, places, -1)
+
+
+def keys_in(tokens: Ragged, longest: int = MAX_NGRAM) -> np.ndarray:
+    """int64 (longest, tokens): the key of the 1-gram, 2-gram... that ends at each token; 0 if the text starts later."""
+    keys = np.zeros((longest, len(tokens.ids)), np.int64)
+    keys[0] = tokens.ids + 1
+    before = np.arange(len(tokens.ids)) - np.repeat(tokens.offsets[:-1], tokens.lengths)
+    for size in range(1, longest):
+        keys[size, 1:] = np.where(before[1:] >= size, keys[size - 1, :-1] << ID_BITS | keys[0, 1:], 0)
+    return keys

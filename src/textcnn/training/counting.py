@@ -1,0 +1,79 @@
+"""The n-grams' votes, from counts: naive Bayes, with rarer n-grams weighted up."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from textcnn.backends import Examples
+from textcnn.ngrams import ID_BITS, Ngrams, keys_in
+from textcnn.ragged import Ragged
+
+MAX_TOKENS = 2_500_000  # Larger data is counted on a sample of its rows.
+MAX_VOTES = 16  # classes for each n-gram
+MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
+
+
+class NgramCounts:
+    """Which n-grams each row holds, from which the votes of any subset of the rows follow quickly."""
+
+    def __init__(self, examples: Examples, classes: int, longest: int, rng: np.random.Generator) -> None:
+        order = rng.permutation(len(examples))
+        self._rows = np.sort(order[: 1 + np.searchsorted(np.cumsum(examples.tokens.lengths[order]), MAX_TOKENS)])
+        tokens, labels = examples.tokens.take(self._rows), examples.labels.take(self._rows)
+        keys = keys_in(tokens, longest)
+        self._keys, numbers = np.unique(keys[keys > 0], return_inverse=True)
+        rows = np.broadcast_to(tokens.row_of_each, keys.shape)[keys > 0]
+        holds = sparse.csr_array((np.ones(len(rows), bool), (numbers, rows)), (len(self._keys), len(tokens)))
+        self._holds = holds.astype(np.float32)
+        weights = examples.row_weights[self._rows][labels.row_of_each]
+        self._labels = sparse.csr_array((weights, labels.ids, labels.offsets), (len(labels), classes))
+
+    def votes(self, counted: np.ndarray, earlier: Ngrams | None = None) -> Ngrams:
+        """From the rows marked in `counted`. An `earlier` model's votes stand where they are stronger."""
+        counted = counted[self._rows].astype(np.float32)
+        rows_with = self._holds @ counted
+        # A trigram seen once adds nothing on dev data, and would put a row's own words into the model.
+        kept = np.flatnonzero(rows_with > (self._keys >> 2 * ID_BITS > 0))
+        counts = (self._holds[kept] @ (sparse.diags_array(counted) @ self._labels)).tocoo()
+        ngram, label = counts.coords
+        share = np.bincount(label, counts.data, counts.shape[1]) / max(counts.data.sum(), 1e-9)
+        # Naive Bayes's log-likelihood with one pseudo-count, spread over the classes by their share of all counts.
+        # Up to a constant for each n-gram, which is the same for all classes, that is:
+        evidence = np.log1p(counts.data / share[label])
+        evidence *= (1 - np.log(rows_with[kept][ngram]) / np.log(counted.sum() + 1)) ** 2
+        keys, frequency = self._keys[kept][ngram], rows_with[kept][ngram]
+        votes = _strongest(keys, label, evidence, frequency, counts.shape[1])
+        return votes if earlier is None else _merged(votes, earlier, counts.shape[1])
+
+
+def _strongest(keys: np.ndarray, labels: np.ndarray, evidence: np.ndarray, rank: np.ndarray, classes: int) -> Ngrams:
+    """Each n-gram votes for its best classes, by how far they exceed the next. Arrays have an entry for each pair."""
+    order = np.lexsort((-evidence, keys))
+    keys, labels, evidence = keys[order], labels[order], evidence[order]
+    starts = np.flatnonzero(np.diff(keys, prepend=0))
+    lengths, most = np.diff(starts, append=len(keys)), min(MAX_VOTES, classes - 1)
+    floor = np.where(lengths > most, evidence[starts + np.minimum(most, lengths - 1)], 0)
+    evidence = np.maximum(evidence - np.repeat(floor, lengths), 0)
+    scale = max(float(evidence.max(initial=0)), 1e-9) / 255
+    votes = np.rint(evidence / scale).astype(np.uint8)
+    ngram = np.repeat(np.arange(len(starts)), lengths)
+    lengths = np.bincount(ngram[votes > 0], minlength=len(starts))
+    by_rank = np.argsort(-rank[order][starts], kind="stable")
+    kept = lengths > 0
+    kept[by_rank] &= np.cumsum((kept * 9 + 3 * lengths)[by_rank]) <= MAX_BYTES
+    cast = kept[ngram] & (votes > 0)
+    return Ngrams(keys[starts[kept]], Ragged.from_lengths(labels[cast], lengths[kept]), votes[cast], scale)
+
+
+def _merged(new: Ngrams, earlier: Ngrams, classes: int) -> Ngrams:
+    keys = np.concatenate([part.keys[part.classes.row_of_each] for part in (new, earlier)])
+    labels = np.concatenate([new.classes.ids, earlier.classes.ids])
+    evidence = np.concatenate([part.votes * part.scale for part in (new, earlier)])
+    order = np.lexsort((-evidence, labels, keys))
+    first = order[(np.diff(keys[order], prepend=0) != 0) | (np.diff(labels[order], prepend=-1) != 0)]
+    return _strongest(keys[first], labels[first], evidence[first], evidence[first], classes)
+
+
+def rescaled(ngrams: Ngrams | None, factor: float) -> Ngrams | None:
+    return ngrams and replace(ngrams, scale=ngrams.scale * factor)

@@ -1,0 +1,44 @@
+"""Score every row with a model that never saw it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from textcnn.errors import TextCNNError
+from textcnn.labels import Targets
+from textcnn.metrics import Decisions, all_right, evaluate
+from textcnn.settings import Settings
+from textcnn.training.fit import fit
+from textcnn.training.loop import Job
+from textcnn.training.rows import TrainingRows
+from textcnn.training.splits import duplicate_groups, fold_of_each
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """In the rows' own order."""
+
+    targets: Targets
+    folds: np.ndarray  # int64 (rows,)
+    decisions: Decisions
+
+    def scores(self) -> dict[str, Any]:
+        right = all_right(self.decisions, self.targets)
+        by_fold = np.bincount(self.folds, right) / np.bincount(self.folds)
+        return evaluate(self.decisions, self.targets) | {"folds": len(by_fold), "fold_accuracies": by_fold.tolist()}
+
+
+def cross_validate(rows: TrainingRows, settings: Settings, folds: int, job: Job) -> OutOfFold:
+    groups = duplicate_groups(rows.texts)
+    if not 2 <= folds <= groups.max() + 1:
+        raise TextCNNError(f"Cannot make {folds} folds of {groups.max() + 1} distinct texts. Use from 2 to that many.")
+    fold_of = fold_of_each(groups, rows.targets, folds, np.random.default_rng(job.seed))
+    parts = []
+    for fold in range(folds):
+        held_out = rows.take(np.flatnonzero(fold_of == fold))
+        quietly = replace(job.part(fold / folds, (fold + 1) / folds), quiet=True)
+        model = fit(rows.take(np.flatnonzero(fold_of != fold)), settings, quietly)
+        parts.append(model.decide(held_out.texts, n_jobs=job.n_jobs, device=job.device))
+        job.note("Fold %d of %d: accuracy %.2f%%", fold + 1, folds, 100 * all_right(parts[-1], held_out.targets).mean())
+    return OutOfFold(rows.targets, fold_of, Decisions.join(parts).take(np.argsort(np.argsort(fold_of, kind="stable"))))

@@ -1,0 +1,156 @@
+"""From labelled rows to a calibrated model."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+
+from textcnn.backends import Examples, check_device
+from textcnn.backends.cpu.votes import Voter
+from textcnn.errors import TextCNNError
+from textcnn.model import Model, Record
+from textcnn.model.model import Origins, report_cuts, shortened
+from textcnn.ngrams import ID_BITS, Ngrams
+from textcnn.settings import Settings
+from textcnn.training import recipe
+from textcnn.training.calibration import Blend, blend_for, thresholds_for
+from textcnn.training.counting import NgramCounts, rescaled
+from textcnn.training.loop import Job, train
+from textcnn.training.rows import TrainingRows
+from textcnn.training.splits import dev_rows, duplicate_groups
+from textcnn.vectors.embedding import SPREAD, Embedding, completed, embedding_for
+from textcnn.weights import Weights
+
+MAX_DEV_ROWS = 5000  # For the default preset. More would say little more,
+REFIT_ROWS = 50_000  # and up to this size it trains once more on all rows, so that the dev rows are not wasted.
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C in training, with the best epoch so far."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+
+def fit(
+    rows: TrainingRows,
+    settings: Settings,
+    job: Job,
+    dev: TrainingRows | None = None,
+    start: Model | None = None,
+    embedding: Embedding | None = None,
+) -> Model:
+    """Train anew, or on from `start`. An `embedding` that was made for these rows saves making it again."""
+    check_device(job.device)
+    labels = rows.targets.labels
+    if dev and dev.targets.labels != labels:
+        raise TextCNNError(
+            f"The dev rows have labels that the training rows lack: {dev.targets.labels.names[len(labels) :]}."
+        )
+    vector_rng, rng = np.random.default_rng(job.seed).spawn(2)
+    if start:
+        embedding = _continued_embedding(start, rows, vector_rng, job)
+    embedding = embedding or embedding_for(rows.texts, settings, vector_rng)
+    settings = replace(settings, embedding_dim=embedding.vectors.shape[1])
+    if Settings.vectors != settings.vectors:
+        settings = replace(settings, vectors=embedding.source)
+    bias = recipe.starting_bias(rows.targets)
+    if start:
+        first = recipe.continued_weights(start, embedding.vectors, bias, settings)
+    else:
+        first = recipe.starting_weights(embedding.vectors, bias, settings, rng)
+
+    everything = _examples(rows, embedding, settings, job)
+    if not len(everything.tokens.ids):
+        raise TextCNNError("Every text is empty, so there is nothing to learn from. Is it the right column?")
+    held = np.zeros(len(rows), bool) if dev else _held_out(rows, settings, rng)
+    training = everything.take(np.flatnonzero(~held)) if held.any() else everything
+    checking = _examples(dev, embedding, settings, job) if dev else everything.take(np.flatnonzero(held))
+    schedule = recipe.adapted(settings, training, len(labels))
+    refit = settings.preset == "default" and held.any() and len(rows) <= REFIT_ROWS
+    job.note(
+        "Training on %s rows and %s classes, with %s dev rows.",
+        *(f"{len(each):,}" for each in (training, labels, checking)),
+    )
+    final = outcome = train(first, training, checking or None, schedule, rng, job.part(0, 0.5 if refit else 1))
+    interrupted = outcome.interrupted
+    if refit and not interrupted:
+        job.note("Training again on all %s rows, to epoch %d.", f"{len(rows):,}", outcome.best_epoch)
+        try:
+            again = train(
+                first, everything, None, schedule, rng, replace(job.part(0.5, 1), quiet=True), outcome.best_epoch
+            )
+            interrupted, final = again.interrupted, outcome if again.interrupted else again
+        except KeyboardInterrupt:
+            interrupted = True
+
+    ngrams, votes = _ngrams(everything, held, checking, first, settings, start, rng)
+    blend, thresholds = Blend(), np.full(len(labels), 0.5, np.float32)
+    if outcome.dev_logits is not None:
+        blend = blend_for(outcome.dev_logits, votes, checking)
+        if labels.multi_label:
+            thresholds = thresholds_for(blend.of(outcome.dev_logits, votes), checking)
+    weights = final.whole(first)
+    heat = np.float32(blend.temperature)
+    weights = replace(
+        weights, output=weights.output / heat, output_bias=weights.output_bias / heat + np.float32(blend.shift)
+    )
+    record = Record(
+        embedding.source, embedding.coverage, len(rows), len(checking), job.seed,
+        outcome.curve, outcome.best_epoch, blend.temperature, blend.vote_weight,
+    )  # fmt: skip
+    model = Model(
+        embedding.tokenizer, weights, labels, settings, record, rescaled(ngrams, blend.vote_weight),
+        thresholds if labels.multi_label else None, _origins(first, weights, final.tokens, start),
+    )  # fmt: skip
+    if interrupted:
+        raise Interrupted(model)
+    return model
+
+
+def _examples(rows: TrainingRows, embedding: Embedding, settings: Settings, job: Job) -> Examples:
+    tokens, cut = shortened(embedding.tokenizer.encode(rows.texts, job.n_jobs), settings.max_length)
+    report_cuts(cut, settings.max_length)
+    return Examples(
+        tokens, rows.targets.rows, rows.weights, rows.targets.labels.multi_label, embedding.tokenizer.unknown
+    )
+
+
+def _held_out(rows: TrainingRows, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+    most = MAX_DEV_ROWS / len(rows) if settings.preset == "default" else 1
+    return dev_rows(duplicate_groups(rows.texts), rows.targets, min(settings.dev_fraction, most), rng)
+
+
+def _continued_embedding(start: Model, rows: TrainingRows, rng: np.random.Generator, job: Job) -> Embedding:
+    if absent := [name for name, count in zip(start.labels.names, rows.targets.counts, strict=False) if not count]:
+        job.note(
+            "%d of the model's classes, such as %r, have no rows here and will fade. Include some.",
+            len(absent),
+            absent[0],
+        )
+    grown = completed(json.loads(start.tokenizer.json), start.weights.vectors, rows.texts, SPREAD, rng)
+    return replace(grown, source=start.record.vectors, coverage=start.record.coverage)
+
+
+def _ngrams(
+    everything: Examples, held: np.ndarray, checking: Examples, weights: Weights,
+    settings: Settings, start: Model | None, rng: np.random.Generator,
+) -> tuple[Ngrams | None, np.ndarray]:  # fmt: skip
+    """The votes counted on all rows; and what the dev rows get from those counted without them."""
+    votes = np.zeros((len(checking), weights.classes), np.float32)
+    if not settings.ngrams or len(weights.vectors) >= 2**ID_BITS:
+        return None, votes
+    earlier = start and rescaled(start.ngrams, 1 / start.record.vote_weight)
+    counts = NgramCounts(everything, weights.classes, settings.ngrams, rng)
+    ngrams = counts.votes(~held, earlier)
+    Voter(ngrams, weights.classes).add_to(votes, checking.tokens)
+    return counts.votes(np.ones_like(held), earlier) if held.any() else ngrams, votes
+
+
+def _origins(first: Weights, last: Weights, tokens: np.ndarray, start: Model | None) -> Origins:
+    """A continued model keeps the earliest values."""
+    moved = tokens[(first.vectors[tokens] != last.vectors[tokens]).any(axis=1)].astype(np.int32)
+    if not (start and start.origins):
+        return Origins(moved, first.vectors[moved])
+    ids, index = np.unique(np.concatenate([start.origins.ids, moved]), return_index=True)
+    return Origins(ids, np.concatenate([start.origins.vectors, first.vectors[moved]])[index])

@@ -1,0 +1,143 @@
+"""The one training loop: order, rates and seeds for a backend, and the best epoch by dev data."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from textcnn.backends import Examples, Span, open_scorer, open_trainer
+from textcnn.errors import TextCNNError
+from textcnn.metrics import is_among
+from textcnn.model import Epoch
+from textcnn.ragged import Ragged
+from textcnn.settings import Settings
+from textcnn.threads import map_in_threads
+from textcnn.weights import Weights
+
+logger = logging.getLogger(__name__)
+
+WARM_UP = 0.1  # Adam's rate rises over this share of the steps, then falls to zero. Adadelta's is constant.
+_NOTED_EPOCHS = 25
+_SPAN_TOKENS = 100_000  # Between spans, Python shows progress and notices Ctrl-C.
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to run, as opposed to what to train."""
+
+    seed: int = 0
+    n_jobs: int | None = None
+    device: str = "cpu"
+    progress: Callable[[float], None] = lambda share: None
+    quiet: bool = False
+
+    def part(self, start: float, end: float) -> "Job":
+        """For the work between two shares of the whole."""
+        return replace(self, progress=lambda share: self.progress(start + share * (end - start)))
+
+    def note(self, message: str, *values: object) -> None:
+        if not self.quiet:
+            logger.info(message, *values)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    weights: Weights  # Of the best epoch, ready for prediction; vectors only for `tokens`.
+    tokens: np.ndarray  # The ids that occur in the examples, rising.
+    curve: tuple[Epoch, ...]
+    best_epoch: int
+    dev_logits: np.ndarray | None
+    interrupted: bool = False
+
+    def whole(self, start: Weights) -> Weights:
+        """The trained weights with the whole vocabulary, in the start's precision."""
+        vectors = start.vectors.copy()
+        with np.errstate(over="ignore"):
+            vectors[self.tokens] = self.weights.vectors
+        return _finite(replace(self.weights, vectors=vectors))
+
+
+def train(
+    start: Weights, examples: Examples, dev: Examples | None, settings: Settings, rng: np.random.Generator, job: Job,
+    stop_after: int | None = None,
+) -> Outcome:  # fmt: skip
+    """`settings` has its epochs and rate filled in. Ctrl-C after the first epoch returns the best so far."""
+    assert settings.epochs and settings.learning_rate
+    tokens, start, examples, dev = _narrowed(start, examples, dev)
+    trainer = open_trainer(start, examples, settings, job.n_jobs, job.device)
+    size, epochs = settings.batch_size, stop_after or settings.epochs
+    steps = -(-len(examples) // size)
+    span = max(1, _SPAN_TOKENS * len(examples) // (size * (len(examples.tokens.ids) + len(examples))))
+    curve: list[Epoch] = []
+    best: Outcome | None = None
+    try:
+        for epoch in range(epochs):
+            order, seeds = rng.permutation(len(examples)), rng.integers(2**32, size=steps, dtype=np.uint32)
+            rates = np.full(steps, settings.learning_rate)
+            if settings.optimizer == "adam":
+                done = (epoch * steps + np.arange(steps) + 0.5) / (settings.epochs * steps)
+                rates *= np.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+            loss = 0.0
+            for first in range(0, steps, span):
+                last = min(first + span, steps)
+                loss += (
+                    trainer.run(Span(order[first * size : last * size], rates[first:last], seeds[first:last])) / steps
+                )
+                if not np.isfinite(loss):
+                    raise _diverged()
+                job.progress((epoch * steps + last) / (epochs * steps))
+            weights = trainer.weights()
+            # Dropout is unscaled in training, so the output weights shrink for prediction, as in the paper.
+            weights = _finite(replace(weights, output=weights.output * np.float32(1 - settings.dropout)))
+            logits, score = _on_dev(weights, dev, job) if dev else (None, None)
+            curve.append(Epoch(loss, score))
+            if (epochs - epoch - 1) % -(-epochs // _NOTED_EPOCHS) == 0:
+                job.note("Epoch %d of %d: loss %.4f%s", epoch + 1, epochs, loss, f", dev {score:.2%}" if dev else "")
+            top = max(earlier.dev_score or 0 for earlier in curve)
+            # As Adam's rate falls, later epochs tend to be better, so an earlier one must win by more than chance.
+            chance = (top * (1 - top) / len(dev)) ** 0.5 if dev and settings.optimizer == "adam" else 0
+            if (score or 0) >= top - chance:
+                best = Outcome(weights, tokens, (), epoch + 1, logits)
+    except KeyboardInterrupt:
+        if best is None:
+            raise
+        return replace(best, curve=tuple(curve), interrupted=True)
+    assert best is not None
+    return replace(best, curve=tuple(curve))
+
+
+def _narrowed(
+    start: Weights, examples: Examples, dev: Examples | None
+) -> tuple[np.ndarray, Weights, Examples, Examples | None]:
+    """Renumber the tokens that occur, so that the optimiser keeps nothing for the rest of a large vocabulary."""
+    occurs = np.zeros(len(start.vectors), bool)
+    for part in filter(None, (examples, dev)):
+        occurs[part.tokens.ids] = True
+    occurs[max(examples.blank, 0)] = True
+    tokens, number = np.flatnonzero(occurs), np.cumsum(occurs, dtype=np.int32) - 1
+
+    def renumbered(part: Examples) -> Examples:
+        blank = int(number[part.blank]) if part.blank >= 0 else -1
+        return replace(part, tokens=Ragged(number[part.tokens.ids], part.tokens.offsets), blank=blank)
+
+    narrow = replace(start, vectors=start.vectors[tokens].astype(np.float32))
+    return tokens, narrow, renumbered(examples), renumbered(dev) if dev else None
+
+
+def _on_dev(weights: Weights, dev: Examples, job: Job) -> tuple[np.ndarray, float]:
+    """Logits, and the weighted share of rows whose likeliest class is a true one."""
+    scorer = open_scorer(weights, job.device)
+    blocks = [dev.tokens.span(first, first + 1024) for first in range(0, len(dev), 1024)]
+    logits = np.concatenate(map_in_threads(scorer.logits, blocks, job.n_jobs))
+    return logits, float(np.average(is_among(logits.argmax(axis=1), dev.labels), weights=dev.row_weights))
+
+
+def _finite(weights: Weights) -> Weights:
+    if not weights.is_finite():
+        raise _diverged()
+    return weights
+
+
+def _diverged() -> TextCNNError:
+    return TextCNNError("Training diverged: the weights or the loss overflowed. Lower the learning rate.")
