@@ -1,14 +1,18 @@
 """What the training loop and the model ask of a device."""
 
+import re
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from textcnn.errors import TextCNNError
+from textcnn.errors import TextCNNError, needs_extra
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.weights import Weights
+
+if TYPE_CHECKING:
+    from torch import device as TorchDevice
 
 ADADELTA_RHO, ADADELTA_EPSILON = 0.95, 1e-6
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
@@ -77,19 +81,36 @@ class Scorer(Protocol):
 def open_trainer(
     weights: Weights, examples: Examples, settings: Settings, n_jobs: int | None = None, device: str = "cpu"
 ) -> Trainer:
-    check_device(device)
+    if where := _torch_device(device):
+        from textcnn.backends.torch.trainer import TorchTrainer
+
+        return TorchTrainer(weights, examples, settings, n_jobs, where)
     from textcnn.backends.cpu.trainer import CpuTrainer
 
     return CpuTrainer(weights, examples, settings, n_jobs)
 
 
 def open_scorer(weights: Weights, device: str = "cpu") -> Scorer:
-    check_device(device)
+    if where := _torch_device(device):
+        from textcnn.backends.torch.scorer import TorchScorer
+
+        return TorchScorer(weights, where)
     from textcnn.backends.cpu.scorer import CpuScorer
 
     return CpuScorer(weights)
 
 
 def check_device(device: str) -> None:
-    if device != "cpu":
-        raise TextCNNError(f"device must be 'cpu'; got {device!r}.")
+    """Raise unless the device exists here."""
+    _torch_device(device)
+
+
+def _torch_device(device: str) -> "TorchDevice | None":
+    """None for the Numba backend, which leaves PyTorch unimported."""
+    if device == "cpu":
+        return None
+    if not (isinstance(device, str) and re.fullmatch(r"torch-cpu|cuda(:[0-9]{1,3})?", device)):
+        raise TextCNNError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'torch-cpu'; got {device!r}.")
+    with needs_extra("torch"):
+        from textcnn.backends.torch.devices import device_named
+    return device_named(device)
