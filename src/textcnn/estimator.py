@@ -3,13 +3,15 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
+from textcnn.errors import TextCNNError
 from textcnn.labels import as_targets
 from textcnn.metrics import all_right
 from textcnn.model import Model, load_model, save_model
@@ -106,8 +108,11 @@ class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _seed(self) -> int:
         if self.random_state is None:
             return int(np.random.default_rng().integers(2**32))  # NumPy's global state is the caller's.
-        state = check_random_state(self.random_state)
-        return int(state.randint(2**31) if state is self.random_state else self.random_state)  # type: ignore[arg-type]
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        if not (isinstance(self.random_state, Integral) and 0 <= self.random_state < 2**32):
+            raise TextCNNError(f"random_state must be a whole number from 0 to 2**32 - 1; got {self.random_state!r}.")
+        return int(self.random_state)
 
     @property
     def _model(self) -> Model:

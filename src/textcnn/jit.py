@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba import extending
 from numba.core import event
 
 from textcnn.folders import cache_folder
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 # Kernels allocate nothing, so they go without reference counts (`_nrt`), which threads would contend for.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SOURCES = ("jit.py", "ngrams.py", "settings.py", "text/kernels.py", "backends/__init__.py", "backends/cpu/*.py")
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -43,12 +45,17 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """A function that emits LLVM instructions. Constants reach it with their values."""
+    return extending.intrinsic(prefer_literal=True)(function)
+
+
 @cache
 def _kernel_folder() -> str:
     """A folder that only this user can write (cached kernels are pickles), or "" if there is none."""
     package = Path(__file__).parent
     # Numba misses edits to a callee in another file, so the folder is named after all the kernels' source.
-    sources = [package / "jit.py", package / "text" / "kernels.py", *sorted(package.glob("backends/cpu/*.py"))]
+    sources = [path for pattern in _SOURCES for path in sorted(package.glob(pattern))]
     version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     user = os.getuid() if hasattr(os, "getuid") else 0
     for root in (cache_folder, lambda: Path(tempfile.gettempdir())):

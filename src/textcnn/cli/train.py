@@ -1,7 +1,7 @@
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
@@ -9,6 +9,7 @@ from textcnn.atomic import check_writable
 from textcnn.cli.options import Data, Machine, Reading, Seed, Training
 from textcnn.cli.rows import labelled_for
 from textcnn.cli.terminal import progress_bar, say
+from textcnn.errors import TextCNNError
 
 if TYPE_CHECKING:
     from textcnn.model import Model
@@ -24,6 +25,9 @@ def train(
     start_path: Annotated[
         str | None, Option("--from", metavar="MODEL", help="Go on from this model; new classes are added.")
     ] = None,
+    tune: Annotated[
+        float | None, Option(metavar="SECONDS", min=1, help="Search for better settings, in this time.")
+    ] = None,
     seed: Seed = 0,
     *,
     reading: Reading,
@@ -34,6 +38,7 @@ def train(
     began = time.monotonic()
     from textcnn.data import check_not_input, read_labelled
     from textcnn.model import load_model, save_model
+    from textcnn.training import tuning
     from textcnn.training.fit import Interrupted, fit
     from textcnn.training.loop import Job
     from textcnn.training.recipe import continued_settings
@@ -41,6 +46,8 @@ def train(
 
     check_not_input(output, [*data, *(dev or []), *filter(None, [training.vectors])])
     check_writable(output)
+    if tune and start_path:
+        raise TextCNNError("--tune searches for a new network and --from keeps an old one. Give one of the two.")
     start = load_model(start_path) if start_path else None
     if start:
         settings, labelled = (
@@ -50,7 +57,7 @@ def train(
     else:
         settings, labelled = training.settings, read_labelled(data, reading.options)
     rows = training_rows(
-        labelled.texts, labelled.labels, start and start.labels.as_text, class_weight=training.class_weight
+        labelled.texts, labelled.labels, start.labels.as_text if start else None, class_weight=training.class_weight
     )
     labels, dev_rows = rows.targets.labels, None
     if dev:
@@ -65,6 +72,12 @@ def train(
             path,
         )
 
+    if tune:
+        with progress_bar("Tuning") as progress:
+            job = Job(seed, machine.threads, machine.device, progress)
+            changes = tuning.tune(rows, settings, tune - (time.monotonic() - began), job, dev_rows, training.given)
+        say(f"To repeat the result, replace --tune by: {_as_options(changes | {'seed': seed})}")
+        settings = replace(settings, **changes)
     try:
         with progress_bar("Training") as progress:
             model = fit(rows, settings, Job(seed, machine.threads, machine.device, progress), dev_rows, start)
@@ -75,6 +88,13 @@ def train(
         raise Exit(130) from None
     save(model, output)
     say(f"Saved {output} ({Path(output).stat().st_size / 1e6:.1f} MB) after {time.monotonic() - began:.1f} s.")
+
+
+def _as_options(settings: dict[str, Any]) -> str:
+    spelled = {
+        name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in settings.items()
+    }
+    return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in spelled.items())
 
 
 def _unused(path: Path) -> str:

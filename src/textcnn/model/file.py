@@ -17,6 +17,7 @@ from textcnn.labels import Labels
 from textcnn.model.model import Model, Origins
 from textcnn.model.record import Record
 from textcnn.ngrams import Ngrams
+from textcnn.precision import Quantization, dequantized, in_bytes
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.text.tokenizer import Tokenizer
@@ -90,8 +91,13 @@ def _checksum(tensors: Tensors) -> bytes:
     digest = hashlib.sha256()
     for name, array in sorted(tensors.items()):
         digest.update(f"{name} {array.dtype} {list(array.shape)}\n".encode())
-        digest.update(array.reshape(-1).view(np.uint8))
+        digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.digest()
+
+
+def _is_matrix(name: str) -> bool:
+    """The weights that an int8 model stores as float16."""
+    return name == "output" or name.startswith("filters.")
 
 
 def _tensors_of(model: Model) -> Tensors:
@@ -116,6 +122,13 @@ def _tensors_of(model: Model) -> Tensors:
             "ngrams.votes": ngrams.votes,
             "ngrams.scale": np.array([ngrams.scale], np.float64),
         }
+    if steps := model.quantization:
+        tensors |= {name: array.astype(np.float16) for name, array in tensors.items() if _is_matrix(name)}
+        tensors |= {
+            "vectors": in_bytes(weights.vectors, steps.vector_steps),
+            "steps.vectors": steps.vector_steps,
+            "steps.table": steps.table_steps,
+        }
     if model.origins:
         tensors |= {"origins.ids": model.origins.ids, "origins.vectors": model.origins.vectors}
     return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
@@ -127,6 +140,11 @@ def _model_of(tensors: Tensors) -> Model:
             raise ValueError(f"{name} has the type {tensors[name].dtype}")
         return tensors[name]
 
+    quantization = None
+    if "steps.vectors" in tensors:
+        quantization = Quantization(tensor("steps.vectors"), tensor("steps.table"))
+        tensors |= {name: tensor(name, np.float16).astype(np.float32) for name in tensors if _is_matrix(name)}
+        tensors["vectors"] = dequantized(tensor("vectors", np.int8), quantization.vector_steps.reshape(-1))
     description = json.loads(tensors["description"].tobytes())
     settings = Settings(**description["settings"])
     weights = Weights(
@@ -161,4 +179,5 @@ def _model_of(tensors: Tensors) -> Model:
         ngrams,
         tensor("thresholds") if "thresholds" in tensors else None,
         Origins(tensor("origins.ids", np.int32), tensor("origins.vectors", np.float16)) if has_origins else None,
+        quantization,
     )

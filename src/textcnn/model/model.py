@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn.backends import Scorer, open_scorer
+from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.votes import Voter
 from textcnn.errors import TextCNNError
 from textcnn.labels import Labels
 from textcnn.metrics import Decisions
 from textcnn.model.record import Record
 from textcnn.ngrams import Ngrams
+from textcnn.precision import Precision, Quantization, sixteen_bits
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.text.strings import as_texts, blocks_of
@@ -51,6 +53,7 @@ class Model:
     ngrams: Ngrams | None = None
     thresholds: np.ndarray | None = None  # Multi-label only, float32 (classes,): the probability that gives a label.
     origins: Origins | None = None
+    quantization: Quantization | None = None
     _scorers: dict[str, Scorer] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -61,6 +64,8 @@ class Model:
             raise ValueError("A multi-label model needs a threshold for each class, and no other model has any.")
         if self.ngrams:
             self.ngrams.check(weights.classes)
+        if self.quantization:
+            self.quantization.check(weights)
         if origins:
             Ragged.from_lengths(origins.ids, [len(origins.ids)]).check(len(weights.vectors))
             if origins.vectors.shape != (len(origins.ids), weights.dim):
@@ -71,12 +76,18 @@ class Model:
 
     @cached_property
     def _voter(self) -> Voter | None:
-        return self.ngrams and Voter(self.ngrams, len(self.labels))
+        return Voter(self.ngrams, len(self.labels)) if self.ngrams else None
 
     def scorer(self, device: str = "cpu") -> Scorer:
         if device not in self._scorers:
-            self._scorers[device] = open_scorer(self.weights, device)
+            scorer = (
+                CpuScorer(self.weights, self._precision()) if device == "cpu" else open_scorer(self.weights, device)
+            )
+            self._scorers.setdefault(device, scorer)
         return self._scorers[device]
+
+    def _precision(self) -> Precision | None:
+        return Precision(np.int8, self.quantization.table_steps) if self.quantization else sixteen_bits(self.weights)
 
     def logits(self, texts: Any, n_jobs: int | None = None, device: str = "cpu") -> np.ndarray:
         return _stacked(self.map_tokens(lambda tokens: self.token_logits(tokens, device), texts, n_jobs))

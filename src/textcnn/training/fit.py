@@ -47,10 +47,10 @@ def fit(
         raise TextCNNError(
             f"The dev rows have labels that the training rows lack: {dev.targets.labels.names[len(labels) :]}."
         )
-    vector_rng, rng = np.random.default_rng(job.seed).spawn(2)
-    if start:
-        embedding = _continued_embedding(start, rows, vector_rng, job)
-    embedding = embedding or embedding_for(rows.texts, settings, vector_rng)
+    rng = np.random.default_rng(job.seed)
+    embedding = embedding or (
+        _continued_embedding(start, rows, job) if start else seeded_embedding(rows, settings, job)
+    )
     settings = replace(settings, embedding_dim=embedding.vectors.shape[1])
     if Settings.vectors != settings.vectors:
         settings = replace(settings, vectors=embedding.source)
@@ -63,10 +63,10 @@ def fit(
     everything = _examples(rows, embedding, settings, job)
     if not len(everything.tokens.ids):
         raise TextCNNError("Every text is empty, so there is nothing to learn from. Is it the right column?")
-    held = np.zeros(len(rows), bool) if dev else _held_out(rows, settings, rng)
+    held = np.zeros(len(rows), bool) if dev else held_out(rows, settings, rng)
     training = everything.take(np.flatnonzero(~held)) if held.any() else everything
     checking = _examples(dev, embedding, settings, job) if dev else everything.take(np.flatnonzero(held))
-    schedule = recipe.adapted(settings, training, len(labels))
+    schedule = recipe.adapted(settings, training)
     refit = settings.preset == "default" and held.any() and len(rows) <= REFIT_ROWS
     job.note(
         "Training on %s rows and %s classes, with %s dev rows.",
@@ -116,18 +116,23 @@ def _examples(rows: TrainingRows, embedding: Embedding, settings: Settings, job:
     )
 
 
-def _held_out(rows: TrainingRows, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+def held_out(rows: TrainingRows, settings: Settings, rng: np.random.Generator) -> np.ndarray:
     most = MAX_DEV_ROWS / len(rows) if settings.preset == "default" else 1
     return dev_rows(duplicate_groups(rows.texts), rows.targets, min(settings.dev_fraction, most), rng)
 
 
-def _continued_embedding(start: Model, rows: TrainingRows, rng: np.random.Generator, job: Job) -> Embedding:
+def seeded_embedding(rows: TrainingRows, settings: Settings, job: Job) -> Embedding:
+    return embedding_for(rows.texts, settings, np.random.default_rng([job.seed, 1]))
+
+
+def _continued_embedding(start: Model, rows: TrainingRows, job: Job) -> Embedding:
     if absent := [name for name, count in zip(start.labels.names, rows.targets.counts, strict=False) if not count]:
         job.note(
             "%d of the model's classes, such as %r, have no rows here and will fade. Include some.",
             len(absent),
             absent[0],
         )
+    rng = np.random.default_rng([job.seed, 1])
     grown = completed(json.loads(start.tokenizer.json), start.weights.vectors, rows.texts, SPREAD, rng)
     return replace(grown, source=start.record.vectors, coverage=start.record.coverage)
 
@@ -140,7 +145,7 @@ def _ngrams(
     votes = np.zeros((len(checking), weights.classes), np.float32)
     if not settings.ngrams or len(weights.vectors) >= 2**ID_BITS:
         return None, votes
-    earlier = start and rescaled(start.ngrams, 1 / start.record.vote_weight)
+    earlier = rescaled(start.ngrams, 1 / start.record.vote_weight) if start else None
     counts = NgramCounts(everything, weights.classes, settings.ngrams, rng)
     ngrams = counts.votes(~held, earlier)
     Voter(ngrams, weights.classes).add_to(votes, checking.tokens)

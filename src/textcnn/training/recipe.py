@@ -17,12 +17,15 @@ EPOCHS = 6
 ENOUGH_ROWS = 1_000_000  # Texts seen, over all epochs, beyond which more epochs add little.
 
 
-def adapted(settings: Settings, examples: Examples, classes: int) -> Settings:
+def adapted(settings: Settings, examples: Examples) -> Settings:
     """With the epochs and the rate filled in."""
     steps = -(-len(examples) // settings.batch_size)
     epochs = max(min(EPOCHS, max(2, ENOUGH_ROWS // len(examples))), -(-MIN_STEPS // steps))
-    rate = 3e-3 if settings.optimizer == "adam" else 1.0
-    return replace(settings, epochs=settings.epochs or epochs, learning_rate=settings.learning_rate or rate)
+    return replace(settings, epochs=settings.epochs or epochs, learning_rate=rate_for(settings))
+
+
+def rate_for(settings: Settings) -> float:
+    return settings.learning_rate or (3e-3 if settings.optimizer == "adam" else 1.0)
 
 
 def continued_settings(model: Model, given: dict[str, Any]) -> Settings:

@@ -27,7 +27,7 @@ def choose_vectors(texts: pa.LargeStringArray) -> tuple[str, str]:
     sample = sample_of(texts)
     letters = pc.count_substring_regex(sample, r"\pL").to_numpy()
     foreign = pc.count_substring_regex(sample, r"[^\PL\p{Latin}]").to_numpy() > 0.2 * letters
-    judged = max(1, np.count_nonzero(letters))
+    judged = max(1, int(np.count_nonzero(letters)))
     if foreign.sum() > _FOREIGN_SHARE * judged:
         return MULTILINGUAL, f"{foreign.sum() / judged:.0%} of the texts are in another script than Latin"
     share = (foreign | _beyond_english(sample)).sum() / judged

@@ -16,8 +16,10 @@ from textcnn.backends.cpu.simd import (
     add_products,
     add_scaled,
     fma,
+    lanes_in,
     load,
     splat,
+    splat_beside,
     store,
     to_floats,
     total,
@@ -60,7 +62,7 @@ def project(inputs: np.ndarray, count: int, dim: int, panel: np.ndarray, table: 
 
 @inlined
 def _response(table: np.ndarray, slots: np.ndarray, window: int, width: int, column: int, filters: int) -> np.ndarray:
-    """`w . x[window : window + width]` for LANES filters: one slice of each token's row, summed (equation 2)."""
+    """`w . x[window : window + width]` for a vector of filters: one slice of each token's row, summed (equation 2)."""
     response = load(table, slots[window] + column)
     for tap in range(1, width):
         response = response + load(table, slots[window + tap] + column + tap * filters)
@@ -81,19 +83,21 @@ def pool(
     for bank in range(len(shape.banks)):
         width, first = shape.banks[bank, 0], start - shape.banks[bank, 2]
         last = start + length + shape.banks[bank, 3] - width
-        for f in range(0, shape.filters, LANES):
-            column, feature = shape.banks[bank, 1] + f, bank * shape.padded_filters + f
-            best, winner = _response(table, slots, first, width, column, shape.filters), splat(first)
+        for f in range(0, shape.filters, lanes_in(load(table, 0))):
+            column, feature = shape.banks[bank, 1] + f, at + bank * shape.padded_filters + f
+            best = _response(table, slots, first, width, column, shape.filters)
+            winner = splat_beside(best, first)
             for window in range(first + 1, last + 1):
                 response = _response(table, slots, window, width, column, shape.filters)
-                winner = where_greater(response, best, splat(window), winner)
+                winner = where_greater(response, best, splat_beside(best, window), winner)
                 best = where_greater(response, best, response, best)
-            value = fma(to_floats(best), load(scale, feature), load(bias, feature))
-            if shape.activation == RELU:
-                value = where_greater(splat(0.0), value, splat(0.0), value)
-            store(pooled, at + feature, value)
+            store(pooled, feature, to_floats(best))
             if winners is not None:
-                store(winners, at + feature, winner)
+                store(winners, feature, winner)
+    floor = splat(0.0 if shape.activation == RELU else -np.inf)
+    for f in range(0, len(bias), LANES):
+        value = fma(load(pooled, at + f), load(scale, f), load(bias, f))
+        store(pooled, at + f, where_greater(floor, value, floor, value))
     if shape.activation == TANH:
         for feature in range(at, at + len(bias)):
             pooled[feature] = math.tanh(pooled[feature])

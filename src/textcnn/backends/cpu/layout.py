@@ -30,12 +30,13 @@ def round_up(number: int, multiple: int = LANES) -> int:
     return -(-number // multiple) * multiple
 
 
-def shape_of(weights: Weights) -> Shape:
+def shape_of(weights: Weights, lanes: int = LANES) -> Shape:
+    """`lanes` is the number of filters pooled at once."""
     banks, columns = [], 0
     for width in weights.widths:
         banks.append((width, columns, *margins(weights.padding, width)))
         columns += width * weights.num_filters
-    padded = round_up(weights.num_filters)
+    padded = round_up(weights.num_filters, lanes)
     # Pooling reads whole vectors, so past the last filter. An odd number of vectors spreads rows over the cache's sets.
     stride = (round_up(columns + padded - weights.num_filters) // LANES | 1) * LANES
     activation = ACTIVATIONS.index(weights.activation)

@@ -8,8 +8,9 @@ import numpy as np
 from textcnn.backends.cpu import layout
 from textcnn.backends.cpu.forward import classify, pool, project, slot_for
 from textcnn.backends.cpu.layout import Shape, round_up, zeros
-from textcnn.backends.cpu.simd import GROUP, LANES, ROWS
+from textcnn.backends.cpu.simd import GROUP, LANES, ROWS, WIDE
 from textcnn.jit import kernel
+from textcnn.precision import Precision
 from textcnn.ragged import Ragged
 from textcnn.weights import Weights
 
@@ -69,11 +70,11 @@ class _Cache:
 
 
 class CpuScorer:
-    def __init__(self, weights: Weights, dtype: type = np.float32, steps: np.ndarray | None = None) -> None:
-        """An integer table counts each feature in units of its entry in `steps`."""
-        self._vectors, self._dtype = weights.vectors, np.dtype(dtype)
-        self._shape = shape = layout.shape_of(weights)
-        steps = np.ones(weights.features, np.float32) if steps is None else steps
+    def __init__(self, weights: Weights, precision: Precision | None = None) -> None:
+        """The table is float32 unless a `precision` is given."""
+        self._vectors, self._dtype = weights.vectors, np.dtype(precision.dtype if precision else np.float32)
+        self._shape = shape = layout.shape_of(weights, WIDE if precision else LANES)
+        steps = precision.steps if precision else np.ones(weights.features, np.float32)
         by_bank = steps.reshape(len(weights.filters), -1, 1)
         columns = layout.columns_of([bank / step for bank, step in zip(weights.filters, by_bank, strict=True)])
         self._panels = layout.in_slices(columns.T, shape.dim)  # (panels, dim, LANES)

@@ -12,9 +12,12 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from textcnn.jit import intrinsic
 
 LANES = 32
+WIDE = 128  # Lanes of the 8- and 16-bit integers of a quantised table.
 _FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 _AVX512 = "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
 # Rows of a tile, in the large product and in the small ones: as many as the registers hold.
@@ -25,15 +28,15 @@ Built = tuple[Any, Callable[..., Any]]  # What an intrinsic returns: its signatu
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: types.Type, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
 FLOATS = Vector(types.float32)
@@ -43,30 +46,29 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    vector = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), None), scalar, _I32(0))
-    return _shuffle(builder, vector, vector, [0] * LANES)
+def _broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    vector = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, lanes), None), scalar, _I32(0))
+    return _shuffle(builder, vector, vector, [0] * lanes)
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
-    return value if given == wanted else _broadcast(builder, context.cast(builder, value, given, wanted.dtype))
+    if given == wanted:
+        return value
+    return _broadcast(builder, context.cast(builder, value, given, wanted.dtype), wanted.lanes)
 
 
 def _llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
-    suffix = "f32" if isinstance(kind.element, ir.FloatType) else str(kind.element)
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}{suffix}"), values
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32"), values)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 
 
-def _vector_address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    vector = context.get_value_type(Vector(kind.dtype))
+def _vector_address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int = LANES) -> Any:
+    vector = context.get_value_type(Vector(kind.dtype, lanes))
     return builder.bitcast(address(context, builder, kind, array, at), vector.as_pointer())
 
 
@@ -95,11 +97,11 @@ _register_operator(operator.truediv, "fdiv", "sdiv")
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Built:
-    """LANES numbers from `array`. Bytes are widened to int16, so that their sums fit."""
-    result = Vector(types.int16 if array.dtype == types.int8 else array.dtype)
+    """LANES numbers from `array`, or WIDE small integers. Bytes are widened to int16, so that their sums fit."""
+    result = Vector(types.int16, WIDE) if array.dtype.bitwidth < 32 else Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        vector = builder.load(_vector_address(context, builder, array, *values), align=1)
+        vector = builder.load(_vector_address(context, builder, array, values[0], values[1], result.lanes), align=1)
         return builder.sext(vector, context.get_value_type(result)) if array.dtype == types.int8 else vector
 
     return result(array, types.intp), emit
@@ -107,7 +109,7 @@ def load(_: Any, array: Any, at: Any) -> Built:
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Built:
-    """Write LANES numbers. Floats going into an integer array are rounded and clipped."""
+    """Write a vector. Floats going into an integer array are rounded and clipped."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         value = values[2]
@@ -116,7 +118,7 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Built:
             value = _llvm(builder, "minnum", value, ir.Constant(value.type, [top] * LANES))
             value = _llvm(builder, "maxnum", value, ir.Constant(value.type, [-top] * LANES))
             value = builder.fptosi(_llvm(builder, "rint", value), context.get_value_type(Vector(array.dtype)))
-        builder.store(value, _vector_address(context, builder, array, *values[:2]), align=1)
+        builder.store(value, _vector_address(context, builder, array, values[0], values[1], vector.lanes), align=1)
 
     return types.void(array, types.intp, vector), emit
 
@@ -136,17 +138,34 @@ def prefetch(_: Any, array: Any, at: Any) -> Built:
 
 @intrinsic
 def splat(_: Any, number: Any) -> Built:
-    """A float in every lane as float32, or an integer as int32."""
-    result = FLOATS if isinstance(number, types.Float) else Vector(types.int32)
-    return result(number), lambda context, builder, _, values: _as_vector(context, builder, values[0], number, result)
+    """The number in every lane, as float32."""
+    return FLOATS(number), lambda context, builder, _, values: _as_vector(context, builder, values[0], number, FLOATS)
+
+
+@intrinsic
+def splat_beside(_: Any, vector: Any, integer: Any) -> Built:
+    """The integer as int32, once for each lane of `vector`."""
+    result = Vector(types.int32, vector.lanes)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _as_vector(context, builder, values[1], integer, result)
+
+    return result(vector, integer), emit
 
 
 @intrinsic
 def to_floats(_: Any, vector: Any) -> Built:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return values[0] if vector == FLOATS else builder.sitofp(values[0], context.get_value_type(FLOATS))
+    result = Vector(types.float32, vector.lanes)
 
-    return FLOATS(vector), emit
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return values[0] if vector == result else builder.sitofp(values[0], context.get_value_type(result))
+
+    return result(vector), emit
+
+
+@intrinsic
+def lanes_in(_: Any, vector: Any) -> Built:
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
 
 
 @intrinsic
@@ -199,7 +218,7 @@ def total(_: Any, vector: Any) -> Built:
     return types.float32(vector), emit
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def zero_tile(_: Any, rows: Any) -> Built:
     """A tuple of `rows` (a constant) vectors."""
     tile = types.UniTuple(FLOATS, rows.literal_value)

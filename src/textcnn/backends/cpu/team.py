@@ -12,10 +12,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from textcnn.backends.cpu.simd import Built, address
-from textcnn.jit import inlined, part
+from textcnn.jit import inlined, intrinsic, part
 
 _LINE = 16  # Counters lie 128 bytes apart, so that no two share a cache line.
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
@@ -34,7 +33,7 @@ def _read(_: Any, board: Any, at: Any) -> Built:
     return types.int64(board, types.intp), emit
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def _modify(_: Any, board: Any, at: Any, operation: Any, value: Any) -> Built:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         pointer = address(context, builder, board, *values[:2])

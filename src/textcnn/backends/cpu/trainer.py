@@ -24,11 +24,11 @@ class CpuTrainer:
         self._start, self._examples, self._steps = weights, examples, 0
         self._threads = min(thread_count(n_jobs), MAX_THREADS)
         self._shape = shape = layout.shape_of(weights)
+        tokens, labels = examples.tokens, examples.labels
         self._data = Data(
-            *map(_plain, (examples.tokens.ids, examples.tokens.offsets, examples.labels.ids, examples.labels.offsets)),
-            _plain(examples.row_weights.astype(np.float32)),
-            int(examples.blank),
-        )
+            _plain(tokens.ids), _plain(tokens.offsets), _plain(labels.ids), _plain(labels.offsets),
+            examples.row_weights.astype(np.float32), int(examples.blank),
+        )  # fmt: skip
         self._recipe = Recipe(
             batch_size=settings.batch_size,
             adam=settings.optimizer == "adam",
@@ -133,4 +133,4 @@ class CpuTrainer:
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """Contiguous and writable, as Numba would compile everything again for any other kind of array."""
-    return np.require(array, requirements="CWE")
+    return np.require(array, requirements=["C", "W"])

@@ -1,0 +1,35 @@
+"""A smaller and faster model with 8-bit vectors and an 8-bit table."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from textcnn.model.model import Model
+from textcnn.precision import Quantization, dequantized, in_bytes
+from textcnn.threads import serial_blas
+
+
+def quantized(model: Model) -> Model:
+    """The other weights are rounded to float16, and the vectors' starting values are dropped."""
+    if model.quantization:
+        return model
+    weights = model.weights
+    vectors = weights.vectors.astype(np.float32)
+    vector_steps = np.maximum(np.abs(vectors).max(axis=0), 1e-2) / 127
+    vectors = dequantized(in_bytes(vectors, vector_steps), vector_steps)
+    filters = tuple(_halved(bank) for bank in weights.filters)
+    reach = np.zeros(weights.features, np.float32)
+    with serial_blas():
+        for start in range(0, len(vectors), 8192):
+            block = vectors[start : start + 8192].astype(np.float32)
+            reach = np.maximum(reach, np.concatenate([np.abs(block @ bank.mT).max(axis=(0, 1)) for bank in filters]))
+    return replace(
+        model,
+        weights=replace(weights, vectors=vectors, filters=filters, output=_halved(weights.output)),
+        origins=None,
+        quantization=Quantization(vector_steps, np.maximum(reach, 1e-20) / 127),
+    )
+
+
+def _halved(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float16).astype(np.float32)

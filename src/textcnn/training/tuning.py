@@ -1,0 +1,107 @@
+"""A search for better settings within a time limit."""
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from textcnn.errors import TextCNNError, needs_extra
+from textcnn.metrics import is_among
+from textcnn.settings import Settings
+from textcnn.training.fit import fit, held_out, seeded_embedding
+from textcnn.training.loop import Job
+from textcnn.training.recipe import rate_for
+from textcnn.training.rows import TrainingRows
+
+_WIDTHS = ["1,2", "1,2,3", "1,2,3,4", "1,2,3,5", "2,3,4", "3,4,5"]
+_FINAL_COST = 2.3  # The last training, with its second pass over all rows, in trials.
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def tune(
+    rows: TrainingRows, settings: Settings, seconds: float, job: Job, dev: TrainingRows | None, fixed: Collection[str]
+) -> dict[str, Any]:
+    """The changes to `settings` that did best on dev rows: none, unless some beat them. Names in `fixed` are left.
+
+    The search stops early enough for the model to be trained with the result within `seconds` too.
+    """
+    deadline = time.monotonic() + seconds
+    with needs_extra("tune"):
+        import optuna
+
+    embedding = seeded_embedding(rows, settings, job)
+    deadline -= time.monotonic() - (deadline - seconds)  # The last training loads the vectors again.
+    if dev is None:
+        held = held_out(rows, settings, np.random.default_rng(job.seed))
+        if not held.any():
+            raise TextCNNError("Tuning needs dev rows. Give more rows, a larger --dev-fraction, or --dev.")
+        rows, dev = rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
+    start = {
+        "filter_widths": ",".join(map(str, settings.filter_widths)),
+        "num_filters": settings.num_filters,
+        "learning_rate": rate_for(settings),
+        "vector_rate": settings.vector_rate,
+        "dropout": settings.dropout,
+        "token_dropout": settings.token_dropout,
+    }
+    rate = rate_for(settings)
+    space = {
+        "filter_widths": optuna.distributions.CategoricalDistribution(sorted({*_WIDTHS, start["filter_widths"]})),
+        "num_filters": optuna.distributions.IntDistribution(64, 256),
+        "learning_rate": optuna.distributions.FloatDistribution(rate / 4, rate * 3, log=True),
+        "vector_rate": optuna.distributions.FloatDistribution(0.02, 2, log=True),
+        "dropout": optuna.distributions.FloatDistribution(0.1, 0.7),
+        "token_dropout": optuna.distributions.FloatDistribution(0, 0.3),
+    }
+    space = {name: values for name, values in space.items() if name not in fixed}
+    best: dict[str, Any] = {}
+    best_score, best_cost, began = -1.0, 0.0, 0.0
+
+    def watch(share: float) -> None:
+        now = time.monotonic()
+        job.progress(1 - max(0.0, deadline - now) / seconds)
+        if now + _FINAL_COST * max(best_cost, now - began) > deadline:
+            raise _OutOfTime
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=job.seed))
+        study.enqueue_trial({name: start[name] for name in space})
+        while True:
+            trial, began = study.ask(space), time.monotonic()
+            changes = {name: _setting(value) for name, value in trial.params.items()} if trial.number else {}
+            try:
+                model = fit(
+                    rows, replace(settings, **changes), replace(job, progress=watch, quiet=True), dev, None, embedding
+                )
+            except _OutOfTime:
+                return best
+            except (TextCNNError, MemoryError) as error:
+                if not trial.number:
+                    raise
+                job.note("Trial %d failed: %s", trial.number + 1, error)
+                study.tell(trial, state=optuna.trial.TrialState.FAIL)
+                if time.monotonic() + _FINAL_COST * best_cost > deadline:
+                    return best
+                continue
+            predicted = model.decide(dev.texts, n_jobs=job.n_jobs, device=job.device).best[:, 0]
+            score = float(np.average(is_among(predicted, dev.targets.rows), weights=dev.weights))
+            study.tell(trial, score)
+            job.note("Trial %d: dev %.2f%%", trial.number + 1, 100 * score)
+            if score > best_score:
+                best, best_score, best_cost = changes, score, time.monotonic() - began
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _setting(value: Any) -> Any:
+    """Rounded, so that it can be typed."""
+    if isinstance(value, str):
+        return tuple(map(int, value.split(",")))
+    return float(f"{value:.2g}") if isinstance(value, float) else value

@@ -1,0 +1,163 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from core.dense import Dense, arrays_of, random_weights
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from textcnn.backends import Examples, Span
+from textcnn.backends.cpu import scorer
+from textcnn.backends.cpu.scorer import CpuScorer
+from textcnn.backends.cpu.trainer import CpuTrainer
+from textcnn.precision import sixteen_bits
+from textcnn.ragged import Ragged
+from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS, Settings
+
+AWKWARD = [[], [3], [2, 2, 2, 2, 2], [1, 4], [5, 6, 5, 6, 5, 6, 7], [0, 8, 0]]
+
+
+def generated(rng, weights, rows=17, multi_label=False):
+    texts = AWKWARD + [rng.integers(len(weights.vectors), size=rng.integers(12)) for _ in range(rows - len(AWKWARD))]
+    labels = [rng.choice(weights.classes, rng.integers(3) if multi_label else 1, replace=False) for _ in texts]
+    row_weights = rng.uniform(0.5, 2, rows).astype(np.float32)
+    return Examples(Ragged.from_lists(texts), Ragged.from_lists(labels), row_weights, multi_label, blank=0)
+
+
+def span_of(rng, rows, size, rate):
+    steps = -(-rows // size)
+    return Span(
+        rng.permutation(rows), rate * rng.uniform(0.5, 1, steps), rng.integers(2**32, size=steps, dtype=np.uint32)
+    )
+
+
+def check_steps(weights, recipe, rng, multi_label=False, threads=1):
+    examples = generated(rng, weights, multi_label=multi_label)
+    span = span_of(rng, len(examples), recipe.batch_size, 0.01 if recipe.optimizer == "adam" else 8)
+    trainer, dense = (
+        CpuTrainer(weights, examples, recipe, threads),
+        Dense(weights, 1 + (recipe.variant == "multichannel")),
+    )
+    size = recipe.batch_size  # Two spans, so that the state has to carry over.
+    loss = trainer.run(Span(span.order[: 2 * size], span.rates[:2], span.seeds[:2]))
+    loss += trainer.run(Span(span.order[2 * size :], span.rates[2:], span.seeds[2:]))
+    expected_loss, bound = dense.train(examples, span, recipe)
+    assert bound
+    assert loss == pytest.approx(expected_loss, rel=1e-4)
+    for ours, expected, start in zip(arrays_of(trainer.weights()), dense.arrays(), arrays_of(weights), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=2e-4)
+        frozen = start is weights.vectors and recipe.variant == "static"
+        assert np.array_equal(ours, start) if frozen else np.abs(ours - start).max() > 1e-3
+
+
+@settings(max_examples=60)
+@given(
+    texts=st.lists(st.lists(st.integers(0, 10), max_size=9), max_size=7),
+    widths=st.lists(st.integers(1, 6), min_size=1, max_size=3),
+    dim=st.sampled_from([1, 7, 32, 41]),
+    filters=st.sampled_from([1, 5, 33, 130]),
+    padding=st.sampled_from(PADDINGS),
+    activation=st.sampled_from(ACTIVATIONS),
+)
+def test_logits_and_features_match_dense_convolution(texts, widths, dim, filters, padding, activation):
+    weights = random_weights(np.random.default_rng(0), 11, dim, widths, filters, padding=padding, activation=activation)
+    texts, dense = AWKWARD + texts, Dense(weights)
+    tokens, logits = Ragged.from_lists(texts), dense.logits(texts).detach()
+    np.testing.assert_allclose(CpuScorer(weights).logits(tokens), logits, atol=2e-5)
+    np.testing.assert_allclose(
+        CpuScorer(weights).features(tokens), [dense.features(t).detach().numpy() for t in texts], atol=2e-5
+    )
+    precision = sixteen_bits(weights)
+    assert precision
+    np.testing.assert_allclose(CpuScorer(weights, precision).logits(tokens), logits, atol=2e-3)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("optimizer", ["adadelta", "adam"])
+def test_steps_match_stock_optimisers(optimizer, variant, padding):
+    rng = np.random.default_rng(1)
+    recipe = Settings(variant=variant, optimizer=optimizer, batch_size=3, max_norm=0.7, vector_rate=0.6)
+    check_steps(random_weights(rng, padding=padding), recipe, rng)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_steps_match_at_sizes_beyond_one_vector_on_two_threads(activation, multi_label):
+    rng = np.random.default_rng(2)
+    weights = random_weights(rng, 40, 37, (2, 3), 35, 34, activation=activation)
+    check_steps(weights, Settings(optimizer="adadelta", batch_size=6, max_norm=0.7), rng, multi_label, threads=2)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("channels", [1, 2])
+def test_every_gradient_matches_autograd(channels, padding):
+    rng = np.random.default_rng(3)
+    weights = random_weights(rng, padding=padding)
+    examples = generated(rng, weights)
+    recipe = Settings(optimizer="adadelta", batch_size=len(examples), vector_rate=1)
+    span = span_of(rng, len(examples), len(examples), 1)
+    trainer, dense = CpuTrainer(weights, examples, recipe, 1), Dense(weights, channels)
+    trainer.run(span)
+    dense.loss(examples, span.order, recipe, span.seeds[0])[0].backward()
+    # After one step Adadelta's first mean is (1 - rho) times the squared gradient, and the move gives its sign.
+    moved = arrays_of(trainer.weights())
+    trainer._weights = type(trainer._weights)(
+        *(
+            means.reshape(-1, 2, 32)[:, 0].reshape(like.shape)
+            for means, like in zip(trainer._moments, trainer._weights, strict=True)
+        )
+    )
+    for squares, after, before, parameter in zip(
+        arrays_of(trainer.weights()), moved, arrays_of(weights), [dense.vectors, *dense.rest], strict=True
+    ):
+        assert parameter.grad.abs().max() > 1e-3
+        np.testing.assert_allclose(np.sqrt(squares / 0.05) * np.sign(before - after), parameter.grad, atol=1e-6)
+
+
+def test_a_full_table_is_begun_again_without_changing_results(monkeypatch):
+    rng = np.random.default_rng(4)
+    weights = random_weights(rng, vocabulary=500)
+    batches = [Ragged.from_lists(rng.integers(500, size=(3, length))) for length in (5, 9, 200, 4, 7)]
+    expected = [CpuScorer(weights).logits(tokens) for tokens in batches]
+    monkeypatch.setattr(scorer, "TABLE_BYTES", 8000)
+    small = CpuScorer(weights)
+    for tokens, logits in zip(batches * 2, expected * 2, strict=True):
+        assert np.array_equal(small.logits(tokens), logits)
+
+
+def test_sixteen_bits_are_refused_where_they_are_too_coarse():
+    weights = random_weights(np.random.default_rng(5))
+    weights.output[:] *= 300
+    assert sixteen_bits(weights) is None
+
+
+@pytest.mark.parametrize(
+    ("ids", "offsets"), [([11], [0, 1]), ([-1], [0, 1]), ([1], [0, 5]), ([1, 2], [0, 2, 1]), ([1, 2], [-3, 2])]
+)
+def test_bad_indices_never_reach_a_kernel(ids, offsets):
+    weights, tokens = random_weights(np.random.default_rng(6)), Ragged(np.array(ids, np.int32), np.array(offsets))
+    with pytest.raises(ValueError, match="must"):
+        CpuScorer(weights).logits(tokens)
+    labels = Ragged.from_lists([[0]] * len(tokens))
+    with pytest.raises(ValueError, match="must"):
+        CpuTrainer(weights, Examples(tokens, labels, np.ones(len(tokens), np.float32)), Settings())
+
+
+def test_bad_rows_never_reach_a_kernel():
+    rng = np.random.default_rng(7)
+    weights = random_weights(rng)
+    examples = generated(rng, weights)
+    trainer = CpuTrainer(weights, examples, Settings(batch_size=64))
+    for order in ([17], [-1], [examples.tokens.lengths.argmax()] * 60):
+        with pytest.raises(ValueError, match=r"[Rr]ows"):
+            trainer.run(Span(np.array(order), np.ones(1), np.zeros(1, np.uint32)))
+
+
+def test_kernels_compiled_for_a_plain_processor_give_the_same_results(tmp_path):
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "two_threads and relu or full_table"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "3 passed" in result.stdout, result.stdout
