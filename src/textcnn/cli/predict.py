@@ -4,11 +4,14 @@ from typer import Option
 
 from textcnn.cli.options import Machine, ModelPath, OptionalData, Reading, Verbatim
 from textcnn.cli.rows import column_of, rows_for
+from textcnn.cli.terminal import say
+from textcnn.errors import TextCNNError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from textcnn.metrics import Decisions
+    from textcnn.model import Model
 
 
 def predict(
@@ -20,6 +23,7 @@ def predict(
     ] = None,
     top_k: Annotated[int, Option(min=1, help="Also give the runners-up, to this rank.")] = 1,
     min_confidence: Annotated[float, Option(min=0, max=1, help="Leave rows below this confidence unlabelled.")] = 0.0,
+    explain: Annotated[bool, Option("--explain", help="Add each row's strongest phrase for its label.")] = False,
     verbatim: Verbatim = False,
     *,
     reading: Reading,
@@ -32,10 +36,39 @@ def predict(
 
     model = load_model(model_path)
     names = strings(model.labels.as_text.names)
+    prefix = None
     with open_output(output, [model_path, *(data or ["-"])], verbatim) as out:
         for rows in rows_for(data, reading, model):
             decisions = model.decide(rows.texts, top_k, min_confidence, machine.threads, machine.device)
-            out.write(rows.table, _columns(decisions, names))
+            columns = _columns(decisions, names)
+            if explain:
+                columns["explanation"] = _phrases(model, rows.texts, decisions)
+            prefix = _prefix(rows.table.column_names, list(columns), prefix) if top_k > 1 else ""
+            out.write(rows.table, {prefix + name: column for name, column in columns.items()})
+
+
+def _prefix(own: list[str], added: list[str], earlier: str | None) -> str:
+    """What keeps our names apart from the user's. The writer's way, `prediction_2`, would read as a runner-up."""
+    from textcnn.data.names import fold
+
+    taken, prefix = set(map(fold, own)), earlier or ""
+    while clash := next((prefix + name for name in added if prefix + name in taken), None):
+        if earlier is not None:
+            raise TextCNNError(f"Later rows bring a column {clash!r}, as --top-k does. Rename it, or put them first.")
+        prefix += "new_"
+    if prefix and earlier is None:
+        say(f"The data already has columns with the usual names, so those of the results start with {prefix!r}.")
+    return prefix
+
+
+def _phrases(model: "Model", texts: "pa.Array", decisions: "Decisions") -> "pa.Array":
+    import numpy as np
+
+    from textcnn.data.arrays import strings
+    from textcnn.model.phrases import strongest_phrases
+
+    phrases = strongest_phrases(model, texts, decisions)
+    return strings(phrases).take(column_of(np.arange(len(phrases)), np.fromiter(map(bool, phrases), bool)))
 
 
 def _columns(decisions: "Decisions", names: "pa.Array") -> dict[str, "pa.Array"]:

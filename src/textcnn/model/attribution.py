@@ -6,7 +6,7 @@ Under a softmax every term is centred across the classes, so that what lifts the
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from textcnn.text.strings import as_texts, blocks_of
 
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]  # Each term's first token in the batch, its tokens, and its weight.
 
-_SWALLOWED = re.compile(r"[^\s\x00-\x7f]*")
+_FOREIGN = re.compile(r"[^\s\x00-\x7f]")
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,14 @@ def _located_tokens(model: Model, texts: list[str]) -> tuple[Ragged, np.ndarray]
 
 def _mended(text: str, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Without the space that a subword carries, and with the accents and jamo that normalisation merged or dropped."""
-    plain = text.isascii()
+    loose = set()
+    if not text.isascii():
+        loose = {found.start() for found in _FOREIGN.finditer(text)}.difference(*starmap(range, places))
     for index, (start, end) in enumerate(places):
-        if end - start > 1 and text[start].isspace():
+        while end - start > 1 and text[start].isspace():
             start += 1
-        if not plain:
-            limit = places[index + 1][0] if index + 1 < len(places) else len(text)
-            end += len(swallowed[0]) if (swallowed := _SWALLOWED.match(text, end, limit)) else 0
+        while end in loose:
+            end += 1
         places[index] = start, end
     return places
 

@@ -101,8 +101,8 @@ def explain(model: Model, text: str, label: Any = None) -> Explanation:
     """For `label`, or else for the likeliest one."""
     if not isinstance(text, str):
         raise TextCNNError(f"Expected one text to explain, got {type(text).__name__}. Explain them one at a time.")
-    number = model.decide([text]).best[0, 0] if label is None else _class_of(model, label)
-    return next(explanations(model, [text], np.array([number])))
+    likeliest = model.decide([text]).best[0]
+    return next(explanations(model, [text], likeliest if label is None else np.array([_class_of(model, label)])))
 
 
 def explanations(model: Model, texts: Any, classes: np.ndarray) -> Iterator[Explanation]:

@@ -22,6 +22,7 @@ class OutOfFold:
     targets: Targets
     folds: np.ndarray  # int64 (rows,)
     decisions: Decisions
+    support: np.ndarray  # float32 (rows,): the probability of the row's own label; see `_support`
 
     def scores(self) -> dict[str, Any]:
         right = all_right(self.decisions, self.targets)
@@ -34,11 +35,25 @@ def cross_validate(rows: TrainingRows, settings: Settings, folds: int, job: Job)
     if not 2 <= folds <= groups.max() + 1:
         raise TextCNNError(f"Cannot make {folds} folds of {groups.max() + 1} distinct texts. Use from 2 to that many.")
     fold_of = fold_of_each(groups, rows.targets, folds, np.random.default_rng(job.seed))
-    parts = []
+    parts, support = [], np.zeros(len(rows), np.float32)
     for fold in range(folds):
         held_out = rows.take(np.flatnonzero(fold_of == fold))
         quietly = replace(job.part(fold / folds, (fold + 1) / folds), quiet=True)
         model = fit(rows.take(np.flatnonzero(fold_of != fold)), settings, quietly)
         parts.append(model.decide(held_out.texts, n_jobs=job.n_jobs, device=job.device))
+        support[fold_of == fold] = _support(
+            model.probabilities(held_out.texts, job.n_jobs, job.device), held_out.targets
+        )
         job.note("Fold %d of %d: accuracy %.2f%%", fold + 1, folds, 100 * all_right(parts[-1], held_out.targets).mean())
-    return OutOfFold(rows.targets, fold_of, Decisions.join(parts).take(np.argsort(np.argsort(fold_of, kind="stable"))))
+    return OutOfFold(rows.targets, fold_of, in_row_order(parts, fold_of), support)
+
+
+def in_row_order(by_fold: list[Decisions], fold_of: np.ndarray) -> Decisions:
+    return Decisions.join(by_fold).take(np.argsort(np.argsort(fold_of, kind="stable")))
+
+
+def _support(probabilities: np.ndarray, targets: Targets) -> np.ndarray:
+    """With several labels a text, the probability of the row's least likely yes or no."""
+    if not targets.labels.multi_label:
+        return probabilities[np.arange(len(targets)), targets.rows.ids]
+    return np.where(targets.rows.indicators(len(targets.labels)), probabilities, 1 - probabilities).min(axis=1)

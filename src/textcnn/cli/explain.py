@@ -1,0 +1,46 @@
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from textcnn.cli.options import AsJson, ModelPath
+from textcnn.cli.terminal import harmless, print_json, print_table
+
+if TYPE_CHECKING:
+    from textcnn.model.explanation import Explanation
+
+
+def explain(
+    model_path: ModelPath,
+    text: Annotated[str, Argument(metavar="TEXT", help="The text itself, in quotes.")],
+    label: Annotated[str | None, Option(help="The label to explain. [default: the likeliest]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the phrases that push a text towards a label, and against it."""
+    from textcnn.model import explanation, load_model
+
+    found = explanation.explain(load_model(model_path), text, label)
+    if as_json:
+        print_json(found.to_json())
+        return
+    print(harmless(f"{found.label}: probability {found.probability:.1%}\n"))
+    _print_coloured(found)
+    shown = found.strongest()
+    terms = [(span.text, "towards" if span.weight > 0 else "against", span.weight) for span in shown]
+    if others := len(found.spans) - len(shown):
+        terms.append((f"({others:,} more)", "", found.logit - found.bias - sum(span.weight for span in shown)))
+    terms += [("(bias)", "", found.bias), ("(logit)", "", found.logit)]
+    print_table(["phrase", "pushes", "weight"], ([*words, f"{weight:+.2f}"] for *words, weight in terms), left=2)
+
+
+def _print_coloured(found: "Explanation") -> None:
+    """Black on tints of white, which reads the same on dark and light terminals."""
+    from rich.color import Color
+    from rich.console import Console
+    from rich.style import Style
+    from rich.text import Text
+
+    line = Text()
+    for piece in found.pieces():
+        tint = Color.from_rgb(*(255 + piece.shade * (channel - 255) for channel in piece.color))
+        line.append(harmless(piece.text), Style(color="black", bgcolor=tint))
+    Console(soft_wrap=True).print(line, end="\n\n")
