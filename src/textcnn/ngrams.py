@@ -2,6 +2,7 @@
 
 Max-pooling keeps one window a filter, so it cannot add up many weak cues, and a word seen twice hardly moves a
 filter. Votes do both. A class's logit gains `scale * (its votes in the text) / sqrt(the text's tokens)`.
+An n-gram votes once in a text, where it first occurs, so that repeating a word cannot drown out the rest.
 """
 
 from dataclasses import dataclass
@@ -37,10 +38,17 @@ class Ngrams:
 
 
 def keys_in(tokens: Ragged, longest: int = MAX_NGRAM) -> np.ndarray:
-    """int64 (longest, tokens): the key of the 1-gram, 2-gram... that ends at each token; 0 if the text starts later."""
+    """int64 (longest, tokens): the key of the 1-gram, 2-gram... that ends at each token.
+
+    It is 0 where the text starts later, and where the n-gram has already occurred in the text.
+    """
     keys = np.zeros((longest, len(tokens.ids)), np.int64)
     keys[0] = tokens.ids + 1
     before = np.arange(len(tokens.ids)) - np.repeat(tokens.offsets[:-1], tokens.lengths)
     for size in range(1, longest):
         keys[size, 1:] = np.where(before[1:] >= size, keys[size - 1, :-1] << ID_BITS | keys[0, 1:], 0)
+    texts = tokens.row_of_each
+    for row in keys:
+        order = np.argsort(row, kind="stable")
+        row[order[1:][(np.diff(row[order]) == 0) & (np.diff(texts[order]) == 0)]] = 0
     return keys

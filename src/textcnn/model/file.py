@@ -68,7 +68,7 @@ def _check_outline(path: Path) -> None:
         size, length = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
         header = file.read(min(max(length, 64), MAX_HEADER_BYTES))
     truncated = _Refusal(f"is truncated: it ends after {size:,} bytes. Copy it again.")
-    if length <= MAX_HEADER_BYTES and _OPENING.startswith(header):
+    if length <= MAX_HEADER_BYTES and length % 8 == 0 and _OPENING.startswith(header):  # safetensors aligns it.
         raise truncated
     if not header.startswith(_OPENING):
         raise _Refusal("is not a textcnn model. Give a file that `textcnn train` or `save` wrote.")

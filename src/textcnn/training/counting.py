@@ -24,8 +24,9 @@ class NgramCounts:
         keys = keys_in(tokens, longest)
         self._keys, numbers = np.unique(keys[keys > 0], return_inverse=True)
         rows = np.broadcast_to(tokens.row_of_each, keys.shape)[keys > 0]
-        holds = sparse.csr_array((np.ones(len(rows), bool), (numbers, rows)), (len(self._keys), len(tokens)))
-        self._holds = holds.astype(np.float32)
+        self._holds = sparse.csr_array(
+            (np.ones(len(rows), np.float32), (numbers, rows)), (len(self._keys), len(tokens))
+        )
         weights = examples.row_weights[self._rows][labels.row_of_each]
         self._labels = sparse.csr_array((weights, labels.ids, labels.offsets), (len(labels), classes))
 

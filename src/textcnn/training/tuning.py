@@ -1,8 +1,8 @@
 """A search for better settings within a time limit."""
 
-import time
 from collections.abc import Collection
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -30,12 +30,12 @@ def tune(
 
     The search stops early enough for the model to be trained with the result within `seconds` too.
     """
-    deadline = time.monotonic() + seconds
+    deadline = monotonic() + seconds
     with needs_extra("tune"):
         import optuna
 
     embedding = seeded_embedding(rows, settings, job)
-    deadline -= time.monotonic() - (deadline - seconds)  # The last training loads the vectors again.
+    deadline -= monotonic() - (deadline - seconds)  # The last training loads the vectors again.
     if dev is None:
         held = held_out(rows, settings, np.random.default_rng(job.seed))
         if not held.any():
@@ -52,7 +52,7 @@ def tune(
     rate = rate_for(settings)
     space = {
         "filter_widths": optuna.distributions.CategoricalDistribution(sorted({*_WIDTHS, start["filter_widths"]})),
-        "num_filters": optuna.distributions.IntDistribution(64, 256),
+        "num_filters": optuna.distributions.IntDistribution(-(-settings.num_filters // 2), 2 * settings.num_filters),
         "learning_rate": optuna.distributions.FloatDistribution(rate / 4, rate * 3, log=True),
         "vector_rate": optuna.distributions.FloatDistribution(0.02, 2, log=True),
         "dropout": optuna.distributions.FloatDistribution(0.1, 0.7),
@@ -63,7 +63,7 @@ def tune(
     best_score, best_cost, began = -1.0, 0.0, 0.0
 
     def watch(share: float) -> None:
-        now = time.monotonic()
+        now = monotonic()
         job.progress(1 - max(0.0, deadline - now) / seconds)
         if now + _FINAL_COST * max(best_cost, now - began) > deadline:
             raise _OutOfTime
@@ -74,7 +74,7 @@ def tune(
         study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=job.seed))
         study.enqueue_trial({name: start[name] for name in space})
         while True:
-            trial, began = study.ask(space), time.monotonic()
+            trial, began = study.ask(space), monotonic()
             changes = {name: _setting(value) for name, value in trial.params.items()} if trial.number else {}
             try:
                 model = fit(
@@ -87,7 +87,7 @@ def tune(
                     raise
                 job.note("Trial %d failed: %s", trial.number + 1, error)
                 study.tell(trial, state=optuna.trial.TrialState.FAIL)
-                if time.monotonic() + _FINAL_COST * best_cost > deadline:
+                if monotonic() + _FINAL_COST * best_cost > deadline:
                     return best
                 continue
             predicted = model.decide(dev.texts, n_jobs=job.n_jobs, device=job.device).best[:, 0]
@@ -95,7 +95,7 @@ def tune(
             study.tell(trial, score)
             job.note("Trial %d: dev %.2f%%", trial.number + 1, 100 * score)
             if score > best_score:
-                best, best_score, best_cost = changes, score, time.monotonic() - began
+                best, best_score, best_cost = changes, score, monotonic() - began
     finally:
         optuna.logging.set_verbosity(verbosity)
 

@@ -76,8 +76,11 @@ def _entries(path: Path) -> Iterator[_RawEntry]:
             f"{path} claims {count:,} words of {dim:,} dimensions; the limits are 1 to {MAX_WORDS:,} and {MAX_DIM:,}."
         )
     line = rest.lstrip().partition(b"\n")[0]
+    numbers = len(line.split()) - 1
     # Raw floats may begin with a digit and a line feed, but not with two numbers.
-    is_text = _is_text_entry(line, dim) or _is_text_entry(line, max(2, len(line.split()) - 1))
+    is_text = numbers >= min(2, dim) and _is_text_entry(line, numbers)
+    if is_text and numbers != dim:
+        raise TextCNNError(f"{path} claims {dim} dimensions, but line 2 has {numbers} numbers.")
     return (_text_entries if is_text else _binary_entries)(path, chain([rest], blocks), dim, count)
 
 

@@ -1,0 +1,228 @@
+import logging
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score
+from sklearn.naive_bayes import MultinomialNB
+from support import CUES, FILLER, SMALL, fitted, tickets
+
+from textcnn import TextCNNClassifier, TextCNNError, load, metrics
+from textcnn.backends import Examples
+from textcnn.backends.cpu.votes import Voter
+from textcnn.labels import as_targets
+from textcnn.ngrams import ID_BITS, keys_in
+from textcnn.ragged import Ragged
+from textcnn.settings import Settings
+from textcnn.text.strings import as_texts
+from textcnn.training import counting, tuning
+from textcnn.training.calibration import blend_for, thresholds_for
+from textcnn.training.fit import Interrupted, fit
+from textcnn.training.loop import Job
+from textcnn.training.rows import training_rows
+from textcnn.training.splits import dev_rows, duplicate_groups, fold_of_each
+
+TEST = tickets(600, seed=1)
+TINY = Settings(variant="rand", embedding_dim=16, num_filters=12)
+
+
+def flipped(labels, share, rng):
+    return [rng.choice([c for c in CUES if c != label]) if rng.random() < share else label for label in labels]
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_rows_sorted_by_label_train_as_well_as_shuffled_ones(preset):
+    rows = list(zip(*tickets(1500), strict=True))
+    for order in (rows, sorted(rows, key=lambda row: row[1])):
+        classifier = TextCNNClassifier(**SMALL, preset=preset, ngrams=0, epochs=8).fit(*zip(*order, strict=True))
+        assert classifier.score(*TEST) > 0.97
+
+
+def test_the_epoch_with_the_best_dev_score_is_kept():
+    texts, labels = tickets()
+    contrary = [dict(zip(CUES, [*CUES][1:] + [*CUES][:1], strict=True))[label] for label in TEST[1]]
+    classifier = TextCNNClassifier(**SMALL, preset="paper", epochs=60).fit(texts, labels, dev=(TEST[0], contrary))
+    record = classifier.model_.record
+    scores = [epoch.dev_score for epoch in record.curve]
+    assert scores[-1] < scores[record.best_epoch - 1] == max(scores)
+    assert classifier.score(TEST[0], contrary) == pytest.approx(max(scores), abs=0.02)
+
+
+def test_the_paper_preset_caps_each_class_and_halves_the_output_for_prediction():
+    model = TextCNNClassifier(**SMALL, preset="paper", max_norm=0.1, dev_fraction=0).fit(*tickets()).model_
+    np.testing.assert_allclose(np.linalg.norm(model.weights.output, axis=1), 0.05, rtol=1e-2)
+    assert model.ngrams is None
+
+
+def test_a_diverging_run_raises_and_leaves_no_model():
+    classifier = TextCNNClassifier(**SMALL, learning_rate=1e12)
+    with pytest.raises(TextCNNError, match="diverged"):
+        classifier.fit(*tickets())
+    assert not hasattr(classifier, "model_")
+
+
+@pytest.mark.parametrize("share", [0.2, 0.7])
+def test_ctrl_c_keeps_the_best_epoch_so_far(share):
+    def progress(done):
+        if done > share:
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted) as caught:
+        fit(training_rows(*tickets()), TINY, Job(progress=progress))
+    assert np.mean(caught.value.model.predict(TEST[0]) == np.array(TEST[1])) > 0.9
+
+
+def test_languages_without_spaces_are_learned_without_vectors():
+    rng = np.random.default_rng(0)
+    cues = {"zh": "退款", "ja": "パスワード", "th": "พัสดุ", "ko": "배송"}
+    labels = rng.choice(list(cues), 400)
+    texts = ["".join(rng.permutation([*rng.choice(list("我的请はをครบ이가"), 8), cues[label]])) for label in labels]
+    assert TextCNNClassifier(**SMALL).fit(texts[:300], labels[:300]).score(texts[300:], labels[300:]) > 0.97
+
+
+def test_forty_classes_down_to_one_row_train_and_none_is_lost():
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(40), np.geomspace(5000, 1, 40).astype(int))
+    texts = [f"{' '.join(rng.choice(FILLER, 5))} cue{label}" for label in labels]
+    classifier = TextCNNClassifier(**SMALL, class_weight="balanced", epochs=2).fit(texts, labels)
+    assert classifier.classes_.tolist() == list(range(40))
+    assert f1_score(labels, classifier.predict(texts), average="macro") > 0.9
+
+
+@pytest.mark.parametrize("weights", ["class", "sample"])
+def test_weights_tip_an_ambiguous_text(weights):
+    texts, labels = [f"maybe {word} {other}" for word in FILLER for other in FILLER[:9]] * 3, ["a"] * 360 + ["b"] * 180
+    plain = TextCNNClassifier(**SMALL, ngrams=0).fit(texts, labels)
+    tipped = TextCNNClassifier(**SMALL, ngrams=0, class_weight={"b": 6} if weights == "class" else None)
+    tipped.fit(texts, labels, [1] * 360 + [6] * 180 if weights == "sample" else None)
+    assert plain.predict_proba(texts)[:, 1].mean() == pytest.approx(1 / 3, abs=0.05)
+    assert tipped.predict_proba(texts)[:, 1].mean() == pytest.approx(3 / 4, abs=0.05)
+
+
+def test_rows_of_weight_zero_count_for_nothing(classifier):
+    texts, labels = tickets()
+    weighted = TextCNNClassifier(**SMALL).fit([*texts, "secret refund"], [*labels, "login"], [1] * 240 + [0])
+    assert np.array_equal(weighted.predict_proba(TEST[0]), classifier.predict_proba(TEST[0]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_splits_keep_duplicates_together_and_every_class_in_training(seed):
+    rng = np.random.default_rng(seed)
+    numbers = rng.integers(300, size=600)
+    texts = [rng.choice([f"text {n}", f" Text {n}"]) for n in numbers]
+    for labels in ([n % 3 if n > 40 else n for n in numbers], [[n % 3, 10 + n // 2] for n in numbers]):
+        targets, groups = as_targets(labels), duplicate_groups(as_texts(texts))
+        dev, folds = dev_rows(groups, targets, 0.3, rng), fold_of_each(groups, targets, 4, rng)
+        assert 0.1 < dev.mean() < 0.4
+        assert not set(numbers[dev]) & set(numbers[~dev])
+        assert targets.take(np.flatnonzero(~dev)).counts.all()
+        assert len(set(zip(numbers, folds, strict=True))) == len(set(numbers))
+
+
+def test_dev_rows_are_trained_on_in_the_end():
+    texts, labels = [f"word{n}" for n in range(100)], np.arange(100) % 2
+    model = TextCNNClassifier(**SMALL, ngrams=0).fit(texts, labels).model_
+    assert model.record.dev_rows == 10
+    assert len(model.origins.ids) == 100
+
+
+def test_confidence_is_honest_with_a_fifth_of_the_labels_flipped():
+    rng = np.random.default_rng(0)
+    (texts, labels), (test_texts, test_labels) = tickets(4000), tickets(4000, seed=1)
+    classifier = TextCNNClassifier(**SMALL).fit(texts, flipped(labels, 0.2, rng))
+    right = classifier.predict(test_texts) == np.array(flipped(test_labels, 0.2, rng))
+    assert metrics.calibration_error(classifier.predict_proba(test_texts).max(axis=1), right) < 0.05
+
+
+def test_the_blend_and_thresholds_recover_what_made_the_labels():
+    rng = np.random.default_rng(0)
+    logits, votes = rng.normal(0, 3, (2, 20_000, 3)).astype(np.float32)
+    truth = logits / 2.5 + 0.3 * votes - 1
+    chosen = rng.random(truth.shape) < 1 / (1 + np.exp(-truth))
+    labels = Ragged.from_lists([np.flatnonzero(row) for row in chosen])
+    dev = Examples(labels, labels, np.ones(len(labels), np.float32), multi_label=True)
+    blend = blend_for(logits, votes, dev)
+    assert (blend.temperature, blend.vote_weight, blend.shift) == pytest.approx((2.5, 0.3, -1), rel=0.05)
+    # For calibrated probabilities the best threshold is half of the best F1 (Lipton et al., 2014).
+    thresholds = thresholds_for(truth, dev)
+    np.testing.assert_allclose(
+        thresholds, f1_score(chosen, 1 / (1 + np.exp(-truth)) >= thresholds, average=None) / 2, atol=0.04
+    )
+
+
+def counted(rng, classes, longest):
+    tokens = Ragged.from_lists([rng.integers(12, size=rng.integers(9)) for _ in range(300)])
+    labels = rng.integers(classes, size=300)
+    examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(300, np.float32))
+    return tokens, labels, counting.NgramCounts(examples, classes, longest, rng).votes(np.ones(300, bool))
+
+
+def test_the_vote_kernel_sums_what_a_dictionary_would():
+    tokens, _, ngrams = counted(np.random.default_rng(0), 20, 3)
+    table = {key: Counter() for key in ngrams.keys.tolist()}
+    for number, label, vote in zip(ngrams.classes.row_of_each, ngrams.classes.ids, ngrams.votes, strict=True):
+        table[ngrams.keys[number]][label] = int(vote)
+    expected, keys = np.zeros((300, 20)), []
+    for row, ids in enumerate(tokens.tolist()):
+        for gram in {tuple(ids[start : start + size]) for size in (1, 2, 3) for start in range(len(ids) - size + 1)}:
+            keys.append(sum((token + 1) << ID_BITS * place for place, token in enumerate(reversed(gram))))
+            for label, vote in table.get(keys[-1], {}).items():
+                expected[row, label] += vote * ngrams.scale / len(ids) ** 0.5
+    np.testing.assert_allclose(Voter(ngrams, 20).add_to(np.zeros((300, 20), np.float32), tokens), expected, atol=1e-4)
+    assert sorted(keys) == sorted(key for key in keys_in(tokens).ravel() if key)
+    assert 3 < ngrams.classes.lengths.max() <= counting.MAX_VOTES
+
+
+def test_votes_are_naive_bayes_log_odds_weighted_by_rarity():
+    tokens, labels, ngrams = counted(np.random.default_rng(1), 2, 1)
+    holds = tokens.indicators(12)
+    odds = np.diff(MultinomialNB(alpha=0.5).fit(holds, labels).feature_log_prob_, axis=0)[0]
+    votes = Voter(ngrams, 2).add_to(np.zeros((12, 2), np.float32), Ragged.from_lists(np.arange(12)[:, None]))
+    np.testing.assert_allclose(
+        np.diff(votes)[:, 0] / (1 - np.log(holds.sum(axis=0)) / np.log(301)) ** 2, odds, atol=0.01
+    )
+
+
+def test_the_votes_keep_to_their_size(monkeypatch):
+    monkeypatch.setattr(counting, "MAX_BYTES", 1000)
+    ngrams = counted(np.random.default_rng(0), 5, 3)[2]
+    assert 900 < 9 * len(ngrams.keys) + 3 * len(ngrams.votes) <= 1000
+
+
+def test_warm_start_keeps_what_was_learned_and_adds_classes_and_words(model_path):
+    texts, labels = tickets(12, seed=3)
+    texts, labels = texts + [f"{word} cracked screen" for word in FILLER], labels + ["damage"] * len(FILLER)
+    warm = load(model_path).set_params(warm_start=True).fit(texts, labels)
+    assert warm.classes_.tolist() == [*CUES, "damage"]
+    assert warm.predict(["my screen is cracked"]).tolist() == ["damage"]
+    assert warm.score(*TEST) > max(0.9, TextCNNClassifier(**SMALL).fit(texts, labels).score(*TEST) + 0.1)
+    with pytest.raises(TextCNNError, match="num_filters"):
+        warm.set_params(num_filters=5).fit(texts, labels)
+
+
+def test_warm_start_begins_exactly_where_training_ended():
+    classifier = fitted(ngrams=0)
+    before = classifier.decision_function(TEST[0]) * classifier.model_.record.temperature
+    classifier.set_params(warm_start=True, learning_rate=1e-12, epochs=1, dev_fraction=0).fit(*tickets())
+    np.testing.assert_allclose(classifier.decision_function(TEST[0]), before, atol=5e-3)
+
+
+def test_tuning_starts_from_the_settings_survives_a_failed_trial_and_stops_on_time(monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    clock, tried = [0.0], []
+
+    def fit_in_a_second(rows, settings, *others):
+        clock[0] += 1
+        tried.append(settings)
+        return fit(rows, replace(settings, learning_rate=1e12) if len(tried) == 2 else settings, *others)
+
+    monkeypatch.setattr(tuning, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(tuning, "fit", fit_in_a_second)
+    poor = replace(TINY, ngrams=0, epochs=2)
+    changes = tuning.tune(training_rows(*tickets()), poor, 8, Job(), training_rows(*TEST), fixed={"dropout"})
+    assert tried[0] == poor
+    assert "Trial 2 failed" in caplog.text
+    assert 4 <= clock[0] <= 6
+    assert replace(poor, **changes) in tried[2:]
+    assert {settings.dropout for settings in tried} == {poor.dropout}
