@@ -32,11 +32,11 @@ def evaluate(
         check_writable(report)
     model = load_model(model_path)
     rows, targets = labelled_for(data, reading, model.labels, model.record.columns)
-    unseen = targets.labels.names[len(model.labels) :]
+    unseen = list(targets.labels.names[len(model.labels) :])
     if unseen:
         say(f"Labels that the model never saw, counted as errors: {listing(unseen)}.")
     decisions = model.decide(rows.texts, n_jobs=machine.threads, device=machine.device)
-    scores = metrics.evaluate(decisions, targets) | {"unseen_labels": list(unseen)}
+    scores = metrics.evaluate(decisions, targets) | {"unseen_labels": unseen}
     if report is not None:
         from textcnn.report.page import write_report
 

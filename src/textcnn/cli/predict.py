@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from textcnn.cli.options import Machine, ModelPath, OptionalData, Reading, Verbatim
-from textcnn.cli.rows import column_of, rows_for
+from textcnn.cli.rows import rows_for
 from textcnn.cli.terminal import say
 from textcnn.errors import TextCNNError
 
@@ -32,6 +32,7 @@ def predict(
     """Label texts: your columns, plus prediction and confidence."""
     from textcnn.data import open_output
     from textcnn.data.arrays import strings
+    from textcnn.deploy.columns import decision_columns
     from textcnn.model import load_model
 
     model = load_model(model_path)
@@ -40,7 +41,7 @@ def predict(
     with open_output(output, [model_path, *(data or ["-"])], verbatim) as out:
         for rows in rows_for(data, reading, model):
             decisions = model.decide(rows.texts, top_k, min_confidence, machine.threads, machine.device)
-            columns = _columns(decisions, names)
+            columns = decision_columns(decisions, names)
             if explain:
                 columns["explanation"] = _phrases(model, rows.texts, decisions)
             prefix = _prefix(rows.table.column_names, list(columns), prefix) if top_k > 1 else ""
@@ -65,24 +66,8 @@ def _phrases(model: "Model", texts: "pa.Array", decisions: "Decisions") -> "pa.A
     import numpy as np
 
     from textcnn.data.arrays import strings
+    from textcnn.deploy.columns import column_of
     from textcnn.model.phrases import strongest_phrases
 
     phrases = strongest_phrases(model, texts, decisions)
     return strings(phrases).take(column_of(np.arange(len(phrases)), np.fromiter(map(bool, phrases), bool)))
-
-
-def _columns(decisions: "Decisions", names: "pa.Array") -> dict[str, "pa.Array"]:
-    import numpy as np
-    import pyarrow as pa
-
-    columns = {}
-    for rank in range(decisions.best.shape[1]):
-        suffix = f"_{rank + 1}" if rank else ""
-        columns[f"prediction{suffix}"] = names.take(column_of(decisions.best[:, rank], decisions.answered))
-        columns[f"confidence{suffix}"] = column_of(decisions.confidence[:, rank])
-    if decisions.chosen is not None:
-        ends = np.append(0, decisions.chosen.sum(axis=1).cumsum()).astype(np.int32)
-        chosen = names.take(column_of(decisions.chosen.nonzero()[1]))
-        ranked = {"prediction_1": columns["prediction"]} if decisions.best.shape[1] > 1 else {}
-        columns |= {"prediction": pa.ListArray.from_arrays(column_of(ends), chosen), **ranked}
-    return columns

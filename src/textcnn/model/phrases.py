@@ -32,7 +32,7 @@ def strongest_phrases(model: Model, texts: Any, decisions: Decisions) -> list[st
     classes, labelled = decisions.best[:, 0], decisions.answered
     if (chosen := decisions.chosen) is not None:
         classes = np.where(chosen[np.arange(len(chosen)), classes], classes, chosen.argmax(axis=1))
-        labelled = chosen.any(axis=1)
+        labelled = chosen.sum(axis=1) > 0
     phrases = [
         "".join(_whole_words(text, start, end) for start, end, weight in block.spans(row, 1) if weight > 0)
         for block in attributions(model, texts, classes)

@@ -1,0 +1,121 @@
+import csv
+import io
+import json
+import os
+import runpy
+import sys
+from dataclasses import replace
+
+import pytest
+from support import CUES, ROOT, tickets, write_csv
+from support import textcnn as in_a_process
+from typer.testing import CliRunner
+
+from textcnn.cli import app
+from textcnn.errors import TextCNNError
+from textcnn.labels import Labels
+from textcnn.model import save_model
+from textcnn.model.explanation import explain
+
+
+def textcnn(*arguments, **options):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options).stdout
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_explain_prints_json_for_any_label(classifier, model_path):
+    found = json.loads(textcnn("explain", model_path, "my parcel", "--label", "login", "--json"))
+    assert found == explain(classifier.model_, "my parcel", "login").to_json()
+    assert found["label"] == "login" and "parcel" in found["spans"][-1]["text"] and found["spans"][-1]["weight"] < 0
+
+
+def test_users_text_does_nothing_in_the_terminal(classifier, tmp_path):
+    odd, path = "[bold]x[/red]:smile:\x1b[2J\x07", tmp_path / "odd.textcnn"
+    save_model(replace(classifier.model_, labels=Labels((odd, "b", "c"))), path)
+    data = write_csv(tmp_path / "odd.csv", [f"refund {odd}"], ["b"])
+    for arguments in (["explain", path, f"refund {odd}"], ["inspect", path, "--data", data], ["evaluate", path, data]):
+        output = textcnn(*arguments)
+        assert "[bold]x[/red]:smile:\\x1b[2J\\x07" in output and "\x1b" not in output
+    terminal = {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm", "NO_COLOR": None}
+    coloured = textcnn("explain", path, f"refund {odd}", env=terminal)
+    assert "48;2;122;178;237mrefund" in coloured and "\x1b[2J" not in coloured
+
+
+def test_inspect_describes_the_model(classifier, model_path, tmp_path):
+    data = write_csv(tmp_path / "rows.csv", *tickets())
+    facts = json.loads(textcnn("inspect", model_path, "--json", "--data", data, "--neighbors", "refund", "--top", 2))
+    assert (facts["bytes"], facts["labels"], facts["rows"]) == (model_path.stat().st_size, list(CUES), 240)
+    assert facts["settings"]["num_filters"] == 12 and len(facts["curve"]) >= facts["best_epoch"] > 0
+    assert any(cue in facts["phrases"]["login"][0]["phrase"] for cue in CUES["login"])
+    plain = textcnn("inspect", model_path)
+    assert "billing, login, shipping" in plain and f"{facts['curve'][-1]['loss']:.4f}" in plain and "kept" in plain
+    nearest = facts["neighbors"]["before"][0]
+    assert f"{nearest['word']} ({nearest['similarity']:.2f})" in textcnn("inspect", model_path, "--neighbors", "refund")
+
+
+@pytest.mark.parametrize("fixture", ["classifier", "multi_label_classifier"])
+def test_predict_adds_the_strongest_phrase(request, fixture, tmp_path):
+    classifier, path = request.getfixturevalue(fixture), tmp_path / "model.textcnn"
+    classifier.save(path)
+    data = write_csv(tmp_path / "rows.csv", ["please Refund it today", "", "why is my parcel"], "aaa")
+    rows = table(textcnn("predict", path, data, "--explain"))
+    assert [row["explanation"] for row in rows] == [
+        row["text"] and explain(classifier.model_, row["text"]).spans[0].text for row in rows
+    ]
+    assert "Refund" in rows[0]["explanation"]
+
+
+def test_predict_stays_light(model_path):
+    for options in ([], ["--explain"]):
+        environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        log = in_a_process("predict", model_path, *options, stdin="my parcel\n", env=environment).stderr
+        imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+        assert "numpy" in imported and not imported & {"pandas", "sklearn", "matplotlib", "jinja2"}
+
+
+def test_a_users_prediction_column_is_not_mistaken_for_a_rank(model_path, tmp_path):
+    (data := tmp_path / "rows.csv").write_text("text,Prediction\nmy parcel,mine\n")
+    [row] = table(textcnn("predict", model_path, data, "--top-k", 2))
+    assert list(row)[2:] == ["new_prediction", "new_confidence", "new_prediction_2", "new_confidence_2"]
+    assert (row["Prediction"], row["new_prediction"]) == ("mine", "shipping")
+    first = write_csv(tmp_path / "first.csv", ["refund"], ["billing"])
+    with pytest.raises(TextCNNError, match="Later rows"):
+        textcnn("predict", model_path, first, data, "--top-k", 2, "-o", tmp_path / "out.csv")
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_cv_numbers_suspects_as_the_file_does(tmp_path):
+    texts, labels = tickets()
+    texts[4], labels[4], labels[1] = "=refund invoice", "login", ""
+    data, out = write_csv(tmp_path / "rows.csv", texts, labels), tmp_path / "suspects.csv"
+    small = ["--variant", "rand", "--embedding-dim", 16, "--num-filters", 12, "--folds", 3]
+    assert "TF-IDF may be enough" in textcnn("cv", data, *small, "--suspects", out, "--baseline")
+    first = table(out.read_text("utf-8-sig"))[0]
+    assert [first[name] for name in ("row", "text", "label", "prediction")] == [
+        "5",
+        "'=refund invoice",
+        "login",
+        "billing",
+    ]
+
+
+def test_outputs_never_replace_inputs(model_path, tmp_path):
+    data = write_csv(tmp_path / "rows.csv", *tickets())
+    for arguments in (
+        ["cv", data, "--suspects", data],
+        ["evaluate", model_path, data, "--report", data],
+        ["evaluate", model_path, data, "--report", model_path],
+    ):
+        with pytest.raises(TextCNNError, match="Will not write over"):
+            textcnn(*arguments)
+
+
+def test_the_example_finds_similar_texts(tmp_path, monkeypatch, capsys):
+    text, plot = "I was charged twice for my last order", tmp_path / "plot.png"
+    monkeypatch.setattr(sys, "argv", ["similar_texts.py", text, "--variant", "rand", "--plot", str(plot)])
+    runpy.run_path(ROOT / "examples" / "similar_texts.py")
+    assert f"1.00  billing   {text}" in capsys.readouterr().out
+    assert plot.read_bytes().startswith(b"\x89PNG")
