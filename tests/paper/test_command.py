@@ -39,7 +39,8 @@ def test_tables_show_the_figures_and_name_the_stand_in(paper, form):
     mean = 50 * (cells[0]["accuracy"] + cells[1]["accuracy"])
     row = re.search(r"Mean(.*)", text)[1].replace("$", "")
     assert list(map(float, re.findall(r"[-+\d.]+", row))) == pytest.approx([mean, 69.15, mean - 69.15], abs=0.051)
-    assert "360 (5,952)" in text and "The files of SST-1, TREC are not the paper's" in text
+    assert re.search(r"TREC.*here.* 360 .*\n.*paper.* 5,952 ", text)
+    assert "The files of SST-1, TREC are not the paper's" in text
     assert text.count("vectors.gz stand in for the paper's GoogleNews") == 2
 
 

@@ -47,31 +47,30 @@ class Table:
 
 
 def statistics_table(records: list[Record]) -> Table:
-    def cell(record: Record, name: str) -> str:
-        ours, theirs = (
-            f"{value:,}" if value is not None else "CV" if name == "test" else "-"
-            for value in (record[name], record["paper"][name])
-        )
-        return ours if ours == theirs == "CV" else f"{ours} ({theirs})"
+    def figures(statistics: Record) -> list[str]:
+        return [
+            f"{statistics[name]:,}" if statistics[name] is not None else "CV" if name == "test" else "-"
+            for name in Statistics._fields
+        ]
 
-    known, unknown = [], []
+    rows, known, unknown = [], [], []
     for record in records:
+        rows += [[record["dataset"], "here", *figures(record)], ["", "paper", *figures(record["paper"])]]
         differing = [name for name, value in record["paper"].items() if name != "pretrained" and record[name] != value]
         if differing == ["vocabulary"] and record["vocabulary"] == _PUBLIC_VOCABULARIES.get(record["dataset"]):
             known.append(f"{record['dataset']} {record['vocabulary'] - record['paper']['vocabulary']:+}")
         elif differing:
             unknown.append(record["dataset"])
-    notes = ["The paper's figures are in brackets. CV is 10-fold cross-validation."]
+    notes = ["Length is the mean number of words. CV is 10-fold cross-validation."]
     if known:
         notes.append(
             f"The vocabulary is a few words off ({', '.join(known)}): the author's published cleaning gives these "
-            "counts on the public files, and he did not publish his own copies of them."
+            "counts on the public files. His code reads only MR, so his copies of the others cannot be compared."
         )
     if unknown:
         notes.append(f"The files of {', '.join(unknown)} are not the paper's, so accuracies cannot be compared.")
-    header = ["Data", "Classes", "Length", "Rows", "Vocabulary", "Pretrained", "Test"]
-    rows = [[record["dataset"], *(cell(record, name) for name in Statistics._fields)] for record in records]
-    return Table("Table 1: the data sets", header, rows, notes + _vector_notes(records), left=1)
+    header = ["Data", "", "Classes", "Length", "Rows", "Vocabulary", "Pretrained", "Test"]
+    return Table("Table 1: the data sets", header, rows, notes + _vector_notes(records), left=2)
 
 
 def accuracy_table(records: list[Record]) -> Table:
