@@ -50,7 +50,8 @@ class Encoder(nn.Module):
     def forward(self, vectors: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask`, (texts, length), is true or 1 at tokens. What lies elsewhere is taken out, wherever it lies."""
         order, mask = _tokens_first(mask, vectors.shape[:2], vectors.device)
-        vectors = vectors.take_along_dim(order[:, :, None], 1).masked_fill(~mask[:, :, None], 0).transpose(1, 2)
+        vectors = vectors.gather(1, order[:, :, None].expand_as(vectors))
+        vectors = vectors.masked_fill(~mask[:, :, None], 0).transpose(1, 2)
         lengths, pooled = mask.sum(1)[:, None, None], []
         for width, bank in zip(self.widths, self.banks, strict=True):
             before, after = margins(self.padding, width)
@@ -81,13 +82,14 @@ class Votes(nn.Module):
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Each text's tokens come first in its row."""
         digits = functional.pad((ids + 1) * mask, (MAX_NGRAM, 0))
-        keys, whole = torch.zeros_like(ids), mask
-        totals = ids.new_zeros((ids.shape[0], self.num_classes))
+        ending, totals = torch.zeros_like(ids), ids.new_zeros((ids.shape[0], self.num_classes))
         for back in range(MAX_NGRAM):
             digit = digits.narrow(1, MAX_NGRAM - back, ids.shape[1])
-            keys, whole = keys + digit * 2 ** (ID_BITS * back), whole & (digit > 0)
-            found = torch.searchsorted(self.keys, keys.contiguous())
-            votes = self.votes[found].long() * (whole & (self.keys[found] == keys))[:, :, None]
+            ending = ending + digit * 2 ** (ID_BITS * back)  # The key of the n-gram that ends at each place.
+            keys = (ending * (mask & (digit > 0))).sort(1).values.contiguous()
+            found = torch.searchsorted(self.keys, keys)
+            first = keys != functional.pad(keys, (1, 0))[:, :-1]  # An n-gram votes once in a text.
+            votes = self.votes[found].long() * (first & (self.keys[found] == keys))[:, :, None]
             totals = totals.scatter_add(1, self.classes[found].long().flatten(1), votes.flatten(1))
         return totals.float() * self.scale / mask.sum(1, keepdim=True).clamp(min=1).sqrt()
 
