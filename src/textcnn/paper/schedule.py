@@ -27,7 +27,7 @@ def results_of(runs: Sequence[Run], job: Job) -> list[Result]:
     results = {index: result for index, path in enumerate(paths) if (result := _stored(path))}
     costs = np.array([0 if index in results else _cost(run) for index, run in enumerate(runs)])
     waiting = [index for index in np.argsort(-costs, kind="stable").tolist() if index not in results]
-    job.note("%d runs, of which %d are already stored.", len(runs), len(results))
+    job.note("Runs to do: %d. Already stored: %d.", len(waiting), len(results))
     threads = thread_count(job.n_jobs)
     workers = max(1, min(threads, len(waiting))) if job.device == "cpu" else 1
     shares, stopped = np.zeros(len(runs)), threading.Event()
