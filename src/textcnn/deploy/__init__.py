@@ -1,0 +1,1 @@
+"""A model outside the training process: behind HTTP, in ONNX, on Spark. Each module needs an extra of its own."""

@@ -1,0 +1,28 @@
+"""A model's decisions as the Arrow columns that are added to a user's table."""
+
+import numpy as np
+import pyarrow as pa
+
+from textcnn.metrics import Decisions
+
+
+def decision_columns(decisions: Decisions, names: pa.Array) -> dict[str, pa.Array]:
+    """prediction and confidence, then the runners-up. With several labels a text, prediction is a list."""
+    columns = {}
+    for rank in range(decisions.best.shape[1]):
+        suffix = f"_{rank + 1}" if rank else ""
+        columns[f"prediction{suffix}"] = names.take(column_of(decisions.best[:, rank], decisions.answered))
+        columns[f"confidence{suffix}"] = column_of(decisions.confidence[:, rank])
+    if decisions.chosen is not None:
+        ends = np.append(0, decisions.chosen.sum(axis=1).cumsum()).astype(np.int32)
+        chosen = names.take(column_of(decisions.chosen.nonzero()[1]))
+        ranked = {"prediction_1": columns["prediction"]} if decisions.best.shape[1] > 1 else {}
+        columns |= {"prediction": pa.ListArray.from_arrays(column_of(ends), chosen), **ranked}
+    return columns
+
+
+def column_of(numbers: np.ndarray, present: np.ndarray | None = None) -> pa.Array:
+    """What `pa.array` would give, without the import of pandas that it sets off."""
+    valid = None if present is None or present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    buffers = [valid, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)

@@ -1,0 +1,70 @@
+"""Predictions as columns of a Spark DataFrame."""
+
+import logging
+import os
+import pickle
+from typing import Any
+
+import pyarrow as pa
+
+from textcnn.data.names import fold, listing, unused
+from textcnn.deploy.columns import decision_columns
+from textcnn.errors import TextCNNError, needs_extra
+from textcnn.model import Model, load_model
+from textcnn.model.file import fingerprint
+
+with needs_extra("spark"):
+    from pyspark import TaskContext
+    from pyspark.errors import AnalysisException
+    from pyspark.sql import Column, DataFrame, functions
+    from pyspark.sql.pandas.types import from_arrow_type
+
+logger = logging.getLogger(__name__)
+
+_MODELS_KEPT = 4
+_loaded: dict[str, Model] = {}  # In a worker process, by fingerprint; the last used comes last.
+
+
+def with_predictions(
+    frame: DataFrame, model: Any, text: str | Column = "text", top_k: int = 1, min_confidence: float = 0.0
+) -> DataFrame:
+    """`frame` with the columns that `textcnn predict` adds. They are null where the text is.
+
+    `model` is a fitted classifier, a `Model`, or the path of a model file on the driver.
+    """
+    model = load_model(model) if isinstance(model, str | os.PathLike) else getattr(model, "model_", model)
+    if not isinstance(model, Model):
+        raise TextCNNError(f"Expected a fitted classifier or the path of a model file, got {type(model).__name__}.")
+    try:
+        column = functions.col(text) if isinstance(text, str) else text
+        texts = functions.make_valid_utf8(column.cast("string"))  # Spark's strings may hold any bytes.
+        frame.select(texts).schema  # noqa: B018  Spark Connect analyses only when asked.
+    except AnalysisException as error:
+        raise TextCNNError(f"Found no single column {text!r} among {listing(frame.columns)}. Set `text`.") from error
+    kind = _predictions(model, pa.array([], pa.string()), top_k, min_confidence, 1).type
+    key, pickled = fingerprint(model), pickle.dumps(model)  # Spark broadcasts a large closure by itself.
+
+    def predict(batch: pa.Array) -> pa.Array:
+        task = TaskContext.get()
+        return _predictions(_model_for(key, pickled), batch, top_k, min_confidence, task.cpus() if task else 1)
+
+    result = functions.arrow_udf(predict, from_arrow_type(kind))(texts)  # type: ignore[call-overload]
+    taken = set(map(fold, frame.columns))
+    names = {field.name: unused(field.name, taken) for field in kind}
+    if renamed := [new for name, new in names.items() if new != name]:
+        logger.warning("The frame already has columns with the usual names, so results are in %s.", listing(renamed))
+    return frame.withColumns({new: result[name] for name, new in names.items()})  # Spark runs `predict` once for all.
+
+
+def _model_for(key: str, pickled: bytes) -> Model:
+    _loaded[key] = _loaded.pop(key) if key in _loaded else pickle.loads(pickled)
+    if len(_loaded) > _MODELS_KEPT:
+        del _loaded[next(iter(_loaded))]
+    return _loaded[key]
+
+
+def _predictions(model: Model, texts: pa.Array, top_k: int, min_confidence: float, cores: int) -> pa.StructArray:
+    labels = model.labels
+    names = pa.array(labels.as_text.names if labels.array.dtype == object else labels.array)
+    columns = decision_columns(model.decide(texts, top_k, min_confidence, cores), names)
+    return pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=texts.is_null())
