@@ -11,6 +11,8 @@ from dataclasses import replace
 
 import httpx
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from support import textcnn, tickets
 
 from textcnn.deploy import intake
@@ -25,11 +27,11 @@ TEXTS = tickets(300, seed=1)[0]
 SECRET = "confidential"
 
 
-def in_process(model, scenario, token=None):
+def in_process(model, scenario):
     """The result of `await scenario(client)`, with no socket between the client and the application."""
 
     async def run():
-        transport = httpx.ASGITransport(create_app(model, token), raise_app_exceptions=False)
+        transport = httpx.ASGITransport(create_app(model), raise_app_exceptions=False)
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
             return await asyncio.wait_for(scenario(client), 60)
 
@@ -78,6 +80,15 @@ def test_multi_label_and_numeric_labels(multi_label_classifier):
     reply = in_process(model, lambda client: client.post("/predict", json={"texts": texts})).json()
     assert [each["label"] for each in reply["predictions"]] == model.predict(texts)
     assert max(map(len, model.predict(texts))) == 2
+
+
+def test_mounted_in_another_application_it_still_checks_the_token(classifier):
+    outer = FastAPI()
+    outer.mount("/tickets", create_app(classifier.model_, "sesame"))
+    with TestClient(outer) as client:
+        for token, status in (("wrong", 401), ("sesame", 200)):
+            reply = client.post("/tickets/predict", json={"texts": ["a"]}, headers={"Authorization": f"Bearer {token}"})
+            assert reply.status_code == status
 
 
 def test_requests_that_share_a_call_get_their_own_answers(classifier, monkeypatch):

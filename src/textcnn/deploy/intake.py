@@ -2,42 +2,54 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, get_type_hints
 
 from fastapi import HTTPException, Request, Response
-from fastapi.routing import APIRoute
+from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from textcnn.deploy.messages import MAX_BODY_BYTES, MAX_BODY_SECONDS
 from textcnn.errors import TextCNNError
 
+Endpoint = Callable[[Any], Awaitable[bytes]]  # From its parameter `query` to JSON.
 
-class QueryRoute(APIRoute):
-    """For an endpoint that takes one `query` and returns JSON as bytes.
 
-    FastAPI describes it as usual. Its own handler would read the body before looking at the token, and echo the
-    texts in errors; and its dependency solver takes longer than a prediction.
+class Intake:
+    """Middleware that answers a POST to one of `endpoints`, which FastAPI only describes.
+
+    FastAPI's own handler would read the body before looking at the token, and echo the texts in errors. Its routing
+    and its dependency solver also take as long as a prediction.
     """
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        parse = get_type_hints(self.endpoint)["query"].model_validate_json
-        answer: Callable[[Any], Awaitable[bytes]] = self.endpoint
+    def __init__(self, app: ASGIApp, endpoints: dict[str, Endpoint], token: str | None) -> None:
+        self._app, self._token = app, token
+        self._routes = {path: (get_type_hints(endpoint)["query"], endpoint) for path, endpoint in endpoints.items()}
 
-        async def handle(request: Request) -> Response:
-            if token := request.app.state.token:
-                _check_token(request, token)
-            try:
-                return Response(await answer(parse(await _body(request))), media_type="application/json")
-            except ValidationError as error:
-                first = error.errors(include_input=False)[0]
-                place = ".".join(map(str, first["loc"])) or "body"
-                raise HTTPException(422, f"{place:.60}: {first['msg']}.") from None
-            except TextCNNError as error:
-                raise HTTPException(422, str(error)) from None
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"].removeprefix(scope.get("root_path", "")) if scope.get("method") == "POST" else None
+        if path not in self._routes:
+            return await self._app(scope, receive, send)
+        try:
+            answer = await self._answer(Request(scope, receive), *self._routes[path])
+            response = Response(answer, media_type="application/json")
+        except HTTPException as refusal:
+            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+        await response(scope, receive, send)
 
-        return handle
+    async def _answer(self, request: Request, query_type: Any, endpoint: Endpoint) -> bytes:
+        if self._token:
+            _check_token(request, self._token)
+        try:
+            return await endpoint(query_type.model_validate_json(await _body(request)))
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            place = ".".join(map(str, first["loc"])) or "body"
+            raise HTTPException(422, f"{place:.60}: {first['msg']}.") from None
+        except TextCNNError as error:
+            raise HTTPException(422, str(error)) from None
 
 
 def _check_token(request: Request, token: str) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 from importlib.metadata import version
 from importlib.resources import files
+from typing import Any
 
 from textcnn.errors import TextCNNError, needs_extra
 from textcnn.model import Model, load_model
@@ -16,7 +17,7 @@ with needs_extra("serve"):
     from fastapi.security import HTTPBearer
 
     from textcnn.deploy import messages
-    from textcnn.deploy.intake import QueryRoute
+    from textcnn.deploy.intake import Endpoint, Intake
     from textcnn.deploy.service import Service
 
 logger = logging.getLogger(__name__)
@@ -42,17 +43,19 @@ def create_app(model: Model, token: str | None = None) -> FastAPI:
         docs_url=None, redoc_url=None,  # These pages load their scripts from other hosts.
         telemetry={"tracing": False, "metrics": False, "logs": False},  # Nothing about a request leaves the process.
     )  # fmt: skip
-    app.state.token = token
-    for endpoint, reply in (
-        (service.predict, messages.Predictions),
-        (service.explain, messages.Explained),
-        (service.embed, messages.Embeddings),
-    ):
-        app.router.add_api_route(
-            f"/{endpoint.__name__}", endpoint, methods=["POST"], route_class_override=QueryRoute, response_model=reply,
+    routes: dict[str, tuple[Endpoint, Any]] = {
+        "/predict": (service.predict, messages.Predictions),
+        "/explain": (service.explain, messages.Explained),
+        "/embed": (service.embed, messages.Embeddings),
+    }
+    app.add_middleware(Intake, {path: endpoint for path, (endpoint, _) in routes.items()}, token)
+    for path, (endpoint, reply) in routes.items():
+        app.post(
+            path,
+            response_model=reply,
             responses={status: {"model": messages.Problem, "description": why} for status, why in _REFUSALS.items()},
-            dependencies=[Security(HTTPBearer())] if token else [],  # For the description; QueryRoute checks it.
-        )  # fmt: skip
+            dependencies=[Security(HTTPBearer())] if token else [],
+        )(endpoint)
 
     @app.get("/health")
     async def health() -> messages.Health:
