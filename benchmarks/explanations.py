@@ -13,7 +13,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-import datasets
+import corpora
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -30,7 +30,7 @@ from textcnn.training.suspects import suspects_among
 
 @cache
 def trained(name):
-    split = datasets.load(name)
+    split = corpora.load(name)
     return fit(training_rows(split.train_texts, split.train_labels), Settings(), Job())
 
 
@@ -38,7 +38,7 @@ def deletion():
     """Delete each test text's top span, or a random one as long, and watch the predicted label's probability."""
     rng = np.random.default_rng(0)
     for name in ("sst2", "banking77"):
-        model, texts = trained(name), datasets.load(name).test_texts
+        model, texts = trained(name), corpora.load(name).test_texts
         classes = model.decide(texts).best[:, 0]
         versions = defaultdict(list)
         for text, explanation in zip(texts, explanations(model, texts, classes), strict=True):
@@ -62,7 +62,7 @@ def deletion():
 
 def flips():
     """Give 5% of banking77's training rows another label at random, and look for them."""
-    split, rng = datasets.load("banking77"), np.random.default_rng(0)
+    split, rng = corpora.load("banking77"), np.random.default_rng(0)
     names, labels = np.unique(split.train_labels, return_inverse=True)
     flipped = rng.choice(len(labels), len(labels) // 20, replace=False)
     labels[flipped] = (labels[flipped] + rng.integers(1, len(names), len(flipped))) % len(names)
@@ -75,7 +75,7 @@ def flips():
 
 def report():
     """Whole commands on 100,000 distinct rows: banking77's test texts, each with a random training word added."""
-    split, rng = datasets.load("banking77"), np.random.default_rng(0)
+    split, rng = corpora.load("banking77"), np.random.default_rng(0)
     words = sorted(set(re.findall(r"[a-z]+", " ".join(split.train_texts))))
     rows, extras = np.divmod(rng.choice(len(split.test_texts) * len(words), 100_000, replace=False), len(words))
     texts = [f"{split.test_texts[row]} {words[extra]}" for row, extra in zip(rows, extras, strict=True)]

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-import datasets
+import corpora
 import numpy as np
 import peers
 import torch
@@ -49,7 +49,7 @@ def report(title, works, repeats):
 
 def movie_reviews():
     """Starting weights of the paper preset, and MR's training rows."""
-    split, rng = datasets.load("mr"), np.random.default_rng(0)
+    split, rng = corpora.load("mr"), np.random.default_rng(0)
     texts, targets = as_texts(split.train_texts), as_targets(split.train_labels)
     embedding = embedding_for(texts, PAPER, rng)
     examples = Examples(embedding.tokenizer.encode(texts), targets.rows, np.ones(len(texts), np.float32))
@@ -106,7 +106,7 @@ def scorings(weights, tokens, device):
 
 
 def accuracies(device, seeds):
-    split = datasets.load("trec")
+    split = corpora.load("trec")
     print(f"Test accuracy on TREC, default preset with random vectors, seeds 0 to {seeds - 1}")
     for each in (device, "cpu"):
         fits = (TextCNNClassifier(variant="rand", random_state=seed, device=each) for seed in range(seeds))

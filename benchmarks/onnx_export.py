@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import onnxruntime
-from datasets import load, unseen_english
+from corpora import load, unseen_english
 from peers import onnx_session, padded
 
 from textcnn import TextCNNClassifier

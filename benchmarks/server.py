@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-from datasets import load, unseen_english
+from corpora import load, unseen_english
 
 from textcnn import TextCNNClassifier
 

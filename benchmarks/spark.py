@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from datasets import load, unseen_english
+from corpora import load, unseen_english
 from pyspark.sql import SparkSession
 
 from textcnn import TextCNNClassifier

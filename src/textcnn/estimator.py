@@ -15,7 +15,8 @@ from textcnn.errors import TextCNNError
 from textcnn.labels import as_targets
 from textcnn.metrics import all_right
 from textcnn.model import Model, load_model, save_model
-from textcnn.settings import PRESETS, Settings
+from textcnn.model.explanation import Explanation, explain
+from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
 from textcnn.training.fit import Interrupted, fit
 from textcnn.training.loop import Job
@@ -95,8 +96,9 @@ class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         start = getattr(self, "model_", None) if self.warm_start else None
         given = {field.name: getattr(self, field.name) for field in fields(Settings)}
-        settings = continued_settings(start, given) if start else Settings.of(**given)
         rows = training_rows(X, y, start.labels if start else None, sample_weight, self.class_weight)
+        classes = len(rows.targets.labels)
+        settings = continued_settings(start, given) if start else Settings.of(classes=classes, **given)
         dev_rows = dev and training_rows(*dev, rows.targets.labels, class_weight=self.class_weight)
         try:
             self.model_ = fit(rows, settings, Job(self._seed(), self.n_jobs, self.device), dev_rows, start)
@@ -140,6 +142,10 @@ class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Sentence vectors, (texts, filters)."""
         return self._model.embed(X, self.n_jobs, self.device)
 
+    def explain(self, text: str, label: Any = None) -> Explanation:
+        """The phrases that push one text towards and against `label`, or else its likeliest label."""
+        return explain(self._model, text, label)
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([f"filter{index}" for index in range(self._model.weights.features)], object)
 
@@ -164,7 +170,7 @@ class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 def load(path: str | os.PathLike[str]) -> TextCNNClassifier:
     """A fitted estimator from a model file, with the parameters that it was trained with."""
     model = load_model(path)
-    settings, preset = asdict(model.settings), asdict(PRESETS[model.settings.preset])
+    settings, preset = asdict(model.settings), asdict(Settings.of(model.settings.preset, classes=len(model.labels)))
     changed = {name: value for name, value in settings.items() if value != preset[name] or name == "preset"}
     classifier = TextCNNClassifier(**changed, random_state=model.record.seed)
     classifier.model_ = model

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 # Kernels allocate nothing, so they go without reference counts (`_nrt`), which threads would contend for.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = ("jit.py", "ngrams.py", "settings.py", "text/kernels.py", "backends/__init__.py", "backends/cpu/*.py")
 
 
@@ -37,12 +38,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INNER_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function into the inner loop that calls it."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

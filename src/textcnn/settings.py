@@ -20,7 +20,7 @@ MAX_NGRAM = 3
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults here are the `default` preset. `None` leaves a value to be chosen from the training rows."""
+    """The defaults here are the `default` preset for two classes. `None` leaves a value to `recipe.adapted`."""
 
     preset: str = "default"
     variant: str = "non-static"
@@ -50,9 +50,13 @@ class Settings:
                 object.__setattr__(self, field.name, _checked(field.name, value))
 
     @classmethod
-    def of(cls, preset: str | None = None, **given: Any) -> "Settings":
-        """A preset, with those of the given values that are not None."""
+    def of(cls, preset: str | None = None, *, classes: int = 2, **given: Any) -> "Settings":
+        """A preset for this many classes, with those of the given values that are not None."""
         settings = PRESETS[_checked("preset", preset or "default")]
+        if settings.preset == "default":
+            # Two classes are soon overfitted; from 32 on, the network needs all its features and freer vectors.
+            many = min(1.0, math.log2(classes / 2) / 4)
+            settings = replace(settings, dropout=round(0.5 - 0.3 * many, 2), vector_rate=round(0.1 + 0.3 * many, 2))
         given = {name: value for name, value in given.items() if value is not None}
         if given.get("optimizer", settings.optimizer) != settings.optimizer:
             given.setdefault("learning_rate", None)  # The two optimisers' rates differ a thousandfold.

@@ -26,7 +26,8 @@ TOKENIZERS = {name: Tokenizer.from_spec(spec) for name, spec in SPECS.items()}
 # Characters that normalisation joins, reorders, expands or removes, and others that end words.
 TRICKY = [
     *LETTERS, *" \t\n\r\0\x01\x0b\x85\xa0\u200b\u200d\u3000\ufeff\ufffd▁’İßΣﬁ㈜ﷺ²ㅋㅠㄳ하ｶﾞ☃😀🏽\ufe0f",
-    *"\u0301\u0316\u0323\u0334\u0e38\u0e33\u093c\u094d\u09c7\u09be\u3099", "n't", "'s", "ab", "refund", "[PAD]", "<mask>",
+    *"\u0301\u0316\u0323\u0334\u0e38\u0e33\u093c\u094d\u09c7\u09be\u3099",
+    "n't", "'s", "ab", "refund", "[PAD]", "<mask>",
 ]  # fmt: skip
 TEXTS = st.lists(
     st.one_of(st.text(max_size=12), st.lists(st.sampled_from(TRICKY), max_size=12).map("".join)), max_size=8
@@ -85,10 +86,11 @@ def test_other_kinds_of_tokenizer_run_through_the_library():
 @pytest.mark.parametrize(
     "holder",
     [
-        list, tuple, iter, pa.array, pl.Series, pd.Series, lambda t: np.array(t, object), lambda t: pd.Series(t, dtype=object),
-        lambda t: pd.Series(t, dtype="category"), lambda t: pd.Series(t, dtype="string", index=[7, 5, 6]),
-        lambda t: pd.DataFrame({"text": t}), lambda t: pl.DataFrame({"text": t}), lambda t: pa.table({"text": t}),
-        lambda t: pa.chunked_array([t[:1], t[1:]]), lambda t: pa.array(["x", *t])[1:], lambda t: pa.array(t).dictionary_encode(),
+        list, tuple, iter, pa.array, pl.Series, pd.Series, lambda t: np.array(t, object),
+        lambda t: pd.Series(t, dtype=object), lambda t: pd.Series(t, dtype="category"),
+        lambda t: pd.Series(t, dtype="string", index=[7, 5, 6]), lambda t: pd.DataFrame({"text": t}),
+        lambda t: pl.DataFrame({"text": t}), lambda t: pa.table({"text": t}), lambda t: pa.array(["x", *t])[1:],
+        lambda t: pa.chunked_array([t[:1], t[1:]]), lambda t: pa.array(t).dictionary_encode(),
     ],
 )  # fmt: skip
 def test_texts_come_from_any_column_and_a_missing_one_is_empty(holder):

@@ -1,4 +1,5 @@
 import logging
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from textcnn.ngrams import ID_BITS, keys_in
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
-from textcnn.training import counting, tuning
+from textcnn.training import counting, tuning, typos
 from textcnn.training.calibration import blend_for, thresholds_for
 from textcnn.training.fit import Interrupted, fit
 from textcnn.training.loop import Job
@@ -151,6 +152,14 @@ def test_the_blend_and_thresholds_recover_what_made_the_labels():
     )
 
 
+def test_typos_stay_inside_their_words_and_texts():
+    texts = ["cardholder 한국어 a1b2 reimbursement", "", "abc", "def"] * 200
+    copies = typos.with_typos(as_texts(["skipped", *texts]).slice(1), np.random.default_rng(0)).to_pylist()
+    assert 0.1 < np.mean(np.array(copies) != texts) < 0.2
+    assert all(re.fullmatch(r"c[a-z]+ 한국어 a1b2 r[a-z]+||a[a-z]+|d[a-z]+", copy) for copy in copies)
+    assert [copy[:1] for copy in copies] == [text[:1] for text in texts]
+
+
 def counted(rng, classes, longest):
     tokens = Ragged.from_lists([rng.integers(12, size=rng.integers(9)) for _ in range(300)])
     labels = rng.integers(classes, size=300)
@@ -219,7 +228,7 @@ def test_tuning_starts_from_the_settings_survives_a_failed_trial_and_stops_on_ti
 
     monkeypatch.setattr(tuning, "monotonic", lambda: clock[0])
     monkeypatch.setattr(tuning, "fit", fit_in_a_second)
-    poor = replace(TINY, ngrams=0, epochs=2)
+    poor = replace(TINY, ngrams=0, epochs=4, learning_rate=0.01)
     changes = tuning.tune(training_rows(*tickets()), poor, 8, Job(), training_rows(*TEST), fixed={"dropout"})
     assert tried[0] == poor
     assert "Trial 2 failed" in caplog.text

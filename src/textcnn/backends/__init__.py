@@ -1,12 +1,14 @@
 """What the training loop and the model ask of a device."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from textcnn.errors import TextCNNError, needs_extra
+from textcnn.precision import Precision
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.weights import Weights
@@ -35,6 +37,12 @@ class Examples:
         return replace(
             self, tokens=self.tokens.take(rows), labels=self.labels.take(rows), row_weights=self.row_weights[rows]
         )
+
+    @staticmethod
+    def join(parts: Sequence["Examples"]) -> "Examples":
+        tokens, labels = Ragged.join([part.tokens for part in parts]), Ragged.join([part.labels for part in parts])
+        row_weights = np.concatenate([part.row_weights for part in parts])
+        return replace(parts[0], tokens=tokens, labels=labels, row_weights=row_weights)
 
     def check(self, weights: Weights) -> None:
         self.tokens.check(len(weights.vectors))
@@ -90,14 +98,15 @@ def open_trainer(
     return CpuTrainer(weights, examples, settings, n_jobs)
 
 
-def open_scorer(weights: Weights, device: str = "cpu") -> Scorer:
+def open_scorer(weights: Weights, device: str = "cpu", precision: Precision | None = None) -> Scorer:
+    """`precision` lets a backend round its table, if it gains by that."""
     if where := _torch_device(device):
         from textcnn.backends.torch.scorer import TorchScorer
 
         return TorchScorer(weights, where)
     from textcnn.backends.cpu.scorer import CpuScorer
 
-    return CpuScorer(weights)
+    return CpuScorer(weights, precision)
 
 
 def check_device(device: str) -> None:

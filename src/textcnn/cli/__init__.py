@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from textcnn.cli import cv, embed, evaluate, predict, train
+from textcnn.cli import cv, embed, evaluate, explain, export, inspect, paper, predict, serve, train
 from textcnn.cli.options import with_groups
 from textcnn.cli.terminal import say, show_notices
 from textcnn.errors import TextCNNError
@@ -18,8 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (train.train, evaluate.evaluate, predict.predict, embed.embed, cv.cv):
-    app.command()(with_groups(verb))
+for module in (train, evaluate, predict, explain, embed, cv, inspect, export, serve, paper):
+    app.command()(with_groups(getattr(module, module.__name__.rpartition(".")[2])))
 
 
 def main() -> None:

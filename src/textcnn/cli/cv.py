@@ -35,13 +35,13 @@ def cv(
     from textcnn.training.rows import training_rows
     from textcnn.training.suspects import suspects_among
 
-    settings = training.settings
     if suspects == "-":
         raise TextCNNError("The scores go to standard output, so --suspects needs a file name.")
     sources = [*data, *filter(None, [training.vectors])]
     with nullcontext() if suspects is None else open_output(suspects, sources, verbatim) as out:
         labelled = read_labelled(data, reading.options)
         rows = training_rows(labelled.texts, labelled.labels, class_weight=training.class_weight)
+        settings = training.settings(len(rows.targets.labels))
         with progress_bar("Cross-validating") as progress:
             result = cross_validate(rows, settings, folds, Job(seed, machine.threads, machine.device, progress))
         scores = result.scores()

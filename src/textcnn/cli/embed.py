@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from textcnn.cli.options import Machine, ModelPath, OptionalData, Reading, Verbatim
-from textcnn.cli.rows import column_of, rows_for
+from textcnn.cli.rows import rows_for
 
 _NUMBERS_AT_ONCE = 1 << 23
 
@@ -23,6 +23,7 @@ def embed(
     import pyarrow as pa
 
     from textcnn.data import open_output
+    from textcnn.deploy.columns import column_of
     from textcnn.model import load_model
 
     model = load_model(model_path)

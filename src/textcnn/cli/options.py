@@ -46,7 +46,7 @@ class Reading:
 @dataclass(frozen=True)
 class Machine:
     threads: Annotated[int | None, Option(min=1, help="[default: all cores]")] = None
-    device: Annotated[str, Option(help="Where to compute.")] = "cpu"
+    device: Annotated[str, Option(help="cpu; or through PyTorch: cuda, cuda:N, torch-cpu.")] = "cpu"
 
     def __post_init__(self) -> None:
         import pyarrow
@@ -102,9 +102,11 @@ class Training:
             given["filter_widths"] = tuple(map(int, widths))
         return given
 
-    @property
-    def settings(self) -> Settings:
-        return Settings.of(**self.given)
+    def __post_init__(self) -> None:
+        self.settings(2)  # A mistake shows before any data is read.
+
+    def settings(self, classes: int) -> Settings:
+        return Settings.of(classes=classes, **self.given)
 
 
 def with_groups(verb: Callable[..., None]) -> Callable[..., None]:

@@ -7,9 +7,6 @@ from textcnn.cli.options import Reading
 from textcnn.cli.terminal import say
 
 if TYPE_CHECKING:
-    import numpy as np
-    import pyarrow as pa
-
     from textcnn.data import Labelled, Rows
     from textcnn.labels import Labels, Targets
     from textcnn.model import Model
@@ -37,13 +34,3 @@ def rows_for(sources: list[str] | None, reading: Reading, model: "Model") -> Ite
     if not sources and sys.stdin.isatty():
         say("Type one text a line; end with Ctrl-D.")
     return read_rows(sources or ["-"], reading.options, model.record.columns or None, model.labels.as_text.names)
-
-
-def column_of(numbers: "np.ndarray", present: "np.ndarray | None" = None) -> "pa.Array":
-    """What `pa.array` would give, without the import of pandas that it sets off."""
-    import numpy as np
-    import pyarrow as pa
-
-    valid = None if present is None or present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
-    buffers = [valid, pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)

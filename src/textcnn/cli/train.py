@@ -50,16 +50,14 @@ def train(
         raise TextCNNError("--tune searches for a new network and --from keeps an old one. Give one of the two.")
     start = load_model(start_path) if start_path else None
     if start:
-        settings, labelled = (
-            continued_settings(start, training.given),
-            labelled_for(data, reading, start.labels, start.record.columns)[0],
-        )
+        labelled = labelled_for(data, reading, start.labels, start.record.columns)[0]
     else:
-        settings, labelled = training.settings, read_labelled(data, reading.options)
+        labelled = read_labelled(data, reading.options)
     rows = training_rows(
         labelled.texts, labelled.labels, start.labels.as_text if start else None, class_weight=training.class_weight
     )
     labels, dev_rows = rows.targets.labels, None
+    settings = continued_settings(start, training.given) if start else training.settings(len(labels))
     if dev:
         dev_data = labelled_for(dev, reading, labels, labelled.columns)[0]
         dev_rows = training_rows(dev_data.texts, dev_data.labels, labels, class_weight=training.class_weight)

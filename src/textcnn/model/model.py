@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn.backends import Scorer, open_scorer
-from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.votes import Voter
 from textcnn.errors import TextCNNError
 from textcnn.labels import Labels
@@ -80,10 +79,7 @@ class Model:
 
     def scorer(self, device: str = "cpu") -> Scorer:
         if device not in self._scorers:
-            scorer = (
-                CpuScorer(self.weights, self._precision()) if device == "cpu" else open_scorer(self.weights, device)
-            )
-            self._scorers.setdefault(device, scorer)
+            self._scorers.setdefault(device, open_scorer(self.weights, device, self._precision()))
         return self._scorers[device]
 
     def _precision(self) -> Precision | None:

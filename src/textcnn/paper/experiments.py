@@ -17,7 +17,7 @@ from textcnn.training.loop import Job
 
 Record = dict[str, Any]
 
-REMOVALS: dict[str, dict[str, float]] = {
+REMOVALS: dict[str, dict[str, Any]] = {
     "dropout": {"dropout": 0},
     "max-norm": {"max_norm": 0},
     "both": {"dropout": 0, "max_norm": 0},
@@ -62,13 +62,13 @@ class Study:
             for corpus, rand in product(self.corpora, {variant == "rand" for variant in self.variants})
         }
 
-    def _runs(self, corpus: Corpus, variant: str, change: dict[str, float]) -> list[Run]:
+    def _runs(self, corpus: Corpus, variant: str, change: dict[str, Any]) -> list[Run]:
         task = self._tasks[corpus.name, variant == "rand"]
         settings = Settings.of("paper", variant=variant, epochs=self.epochs, **change)
         repeats = range(FOLDS if corpus.cross_validated else self.seeds)
         return [Run(task, settings, self.job.seed, repeat) for repeat in repeats]
 
-    def _cells(self, changes: list[dict[str, float]]) -> list[list[Record]]:
+    def _cells(self, changes: list[dict[str, Any]]) -> list[list[Record]]:
         """For each data set and variant, a record for each change to the paper's settings."""
         plan = [[self._runs(*cell, change) for change in changes] for cell in product(self.corpora, self.variants)]
         results = iter(results_of([run for cell in plan for runs in cell for run in runs], self.job))

@@ -1,6 +1,6 @@
 """From dev logits: the blend that makes probabilities honest, and the thresholds that give several labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -8,6 +8,7 @@ from scipy.special import log_softmax
 
 from textcnn.backends import Examples
 from textcnn.model.model import probabilities_of
+from textcnn.weights import Weights
 
 _PRIOR_SPREAD = np.array([0.5, 0.7, 2.0])  # Of the log temperature, the log vote weight and the shift.
 _THRESHOLDS = np.geomspace(0.02, 0.9, 48).astype(np.float32)
@@ -24,6 +25,13 @@ class Blend:
 
     def of(self, logits: np.ndarray, votes: np.ndarray) -> np.ndarray:
         return logits / np.float32(self.temperature) + np.float32(self.vote_weight) * votes + np.float32(self.shift)
+
+    def into(self, weights: Weights) -> Weights:
+        """With the temperature and the shift in the output layer, so that prediction need not know of them."""
+        heat = np.float32(self.temperature)
+        return replace(
+            weights, output=weights.output / heat, output_bias=weights.output_bias / heat + np.float32(self.shift)
+        )
 
 
 def blend_for(logits: np.ndarray, votes: np.ndarray, dev: Examples) -> Blend:

@@ -9,7 +9,7 @@ from textcnn.errors import TextCNNError
 from textcnn.labels import Targets
 from textcnn.metrics import Decisions, all_right, evaluate
 from textcnn.settings import Settings
-from textcnn.training.fit import fit
+from textcnn.training.fit import fit, seeded_embedding
 from textcnn.training.loop import Job
 from textcnn.training.rows import TrainingRows
 from textcnn.training.splits import duplicate_groups, fold_of_each
@@ -36,10 +36,12 @@ def cross_validate(rows: TrainingRows, settings: Settings, folds: int, job: Job)
         raise TextCNNError(f"Cannot make {folds} folds of {groups.max() + 1} distinct texts. Use from 2 to that many.")
     fold_of = fold_of_each(groups, rows.targets, folds, np.random.default_rng(job.seed))
     parts, support = [], np.zeros(len(rows), np.float32)
+    # Pretrained vectors owe nothing to the labels, so the folds can share them.
+    embedding = None if settings.variant == "rand" else seeded_embedding(rows, settings, job)
     for fold in range(folds):
         held_out = rows.take(np.flatnonzero(fold_of == fold))
         quietly = replace(job.part(fold / folds, (fold + 1) / folds), quiet=True)
-        model = fit(rows.take(np.flatnonzero(fold_of != fold)), settings, quietly)
+        model = fit(rows.take(np.flatnonzero(fold_of != fold)), settings, quietly, embedding=embedding)
         parts.append(model.decide(held_out.texts, n_jobs=job.n_jobs, device=job.device))
         support[fold_of == fold] = _support(
             model.probabilities(held_out.texts, job.n_jobs, job.device), held_out.targets

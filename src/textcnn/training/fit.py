@@ -1,6 +1,8 @@
 """From labelled rows to a calibrated model."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,14 +17,18 @@ from textcnn.settings import Settings
 from textcnn.training import recipe
 from textcnn.training.calibration import Blend, blend_for, thresholds_for
 from textcnn.training.counting import NgramCounts, rescaled
-from textcnn.training.loop import Job, train
+from textcnn.training.loop import Job, Outcome, train
 from textcnn.training.rows import TrainingRows
 from textcnn.training.splits import dev_rows, duplicate_groups
+from textcnn.training.typos import with_typos
 from textcnn.vectors.embedding import SPREAD, Embedding, completed, embedding_for
 from textcnn.weights import Weights
 
-MAX_DEV_ROWS = 5000  # For the default preset. More would say little more,
-REFIT_ROWS = 50_000  # and up to this size it trains once more on all rows, so that the dev rows are not wasted.
+# For the default preset:
+MAX_DEV_ROWS = 5000  # More would say little more.
+SMALL_ROWS = 50_000  # Up to here, training is repeated with the dev rows put back,
+SMALL_TOKENS = 2_000_000  # and up to here it also sees copies of the texts with typos.
+TYPO_COPIES = 3
 
 
 class Interrupted(KeyboardInterrupt):
@@ -47,14 +53,11 @@ def fit(
         raise TextCNNError(
             f"The dev rows have labels that the training rows lack: {dev.targets.labels.names[len(labels) :]}."
         )
-    rng = np.random.default_rng(job.seed)
-    embedding = embedding or (
-        _continued_embedding(start, rows, job) if start else seeded_embedding(rows, settings, job)
-    )
-    settings = replace(settings, embedding_dim=embedding.vectors.shape[1])
-    if Settings.vectors != settings.vectors:
-        settings = replace(settings, vectors=embedding.source)
-    bias = recipe.starting_bias(rows.targets)
+    if not embedding:
+        embedding = _continued_embedding(start, rows, job) if start else seeded_embedding(rows, settings, job)
+    source = "auto" if settings.vectors == "auto" else embedding.source
+    settings = replace(settings, embedding_dim=embedding.vectors.shape[1], vectors=source)
+    rng, bias = np.random.default_rng(job.seed), recipe.starting_bias(rows.targets)
     if start:
         first = recipe.continued_weights(start, embedding.vectors, bias, settings)
     else:
@@ -64,48 +67,63 @@ def fit(
     if not len(everything.tokens.ids):
         raise TextCNNError("Every text is empty, so there is nothing to learn from. Is it the right column?")
     held = np.zeros(len(rows), bool) if dev else held_out(rows, settings, rng)
-    training = everything.take(np.flatnonzero(~held)) if held.any() else everything
     checking = _examples(dev, embedding, settings, job) if dev else everything.take(np.flatnonzero(held))
-    schedule = recipe.adapted(settings, training)
-    refit = settings.preset == "default" and held.any() and len(rows) <= REFIT_ROWS
-    job.note(
-        "Training on %s rows and %s classes, with %s dev rows.",
-        *(f"{len(each):,}" for each in (training, labels, checking)),
-    )
-    final = outcome = train(first, training, checking or None, schedule, rng, job.part(0, 0.5 if refit else 1))
-    interrupted = outcome.interrupted
-    if refit and not interrupted:
-        job.note("Training again on all %s rows, to epoch %d.", f"{len(rows):,}", outcome.best_epoch)
-        try:
-            again = train(
-                first, everything, None, schedule, rng, replace(job.part(0.5, 1), quiet=True), outcome.best_epoch
-            )
-            interrupted, final = again.interrupted, outcome if again.interrupted else again
-        except KeyboardInterrupt:
-            interrupted = True
-
+    copies = [everything, *_with_typos(everything, rows, embedding, settings, rng, job)]
+    outcome = _train_network(first, copies, held, checking, settings, rng, job)
     ngrams, votes = _ngrams(everything, held, checking, first, settings, start, rng)
+
     blend, thresholds = Blend(), np.full(len(labels), 0.5, np.float32)
     if outcome.dev_logits is not None:
         blend = blend_for(outcome.dev_logits, votes, checking)
         if labels.multi_label:
             thresholds = thresholds_for(blend.of(outcome.dev_logits, votes), checking)
-    weights = final.whole(first)
-    heat = np.float32(blend.temperature)
-    weights = replace(
-        weights, output=weights.output / heat, output_bias=weights.output_bias / heat + np.float32(blend.shift)
-    )
+    weights = blend.into(outcome.whole(first))
     record = Record(
         embedding.source, embedding.coverage, len(rows), len(checking), job.seed,
         outcome.curve, outcome.best_epoch, blend.temperature, blend.vote_weight,
     )  # fmt: skip
     model = Model(
         embedding.tokenizer, weights, labels, settings, record, rescaled(ngrams, blend.vote_weight),
-        thresholds if labels.multi_label else None, _origins(first, weights, final.tokens, start),
+        thresholds if labels.multi_label else None, _origins(first, weights, outcome.tokens, start),
     )  # fmt: skip
-    if interrupted:
+    if outcome.interrupted:
         raise Interrupted(model)
     return model
+
+
+def _train_network(
+    first: Weights, copies: list[Examples], held: np.ndarray, checking: Examples,
+    settings: Settings, rng: np.random.Generator, job: Job,
+) -> Outcome:  # fmt: skip
+    """The curve, the best epoch and the dev logits always come from the run that left out the `held` rows."""
+    kept = np.flatnonzero(~held)
+    settings = recipe.adapted(settings, len(kept))
+    job.note(
+        "Training on %s rows and %d classes, with %s dev rows.", f"{len(kept):,}", first.classes, f"{len(checking):,}"
+    )
+    again = settings.preset == "default" and held.any() and len(held) <= SMALL_ROWS
+    training = Examples.join([copy.take(kept) for copy in copies])
+    outcome = train(
+        first, training, checking or None, settings, rng, job.part(0, 0.5 if again else 1), None, len(copies)
+    )
+    if outcome.interrupted or not again:
+        return outcome
+    job.note("Training again on all %s rows, to epoch %d.", f"{len(held):,}", outcome.best_epoch)
+    with suppress(KeyboardInterrupt):
+        quietly = replace(job.part(0.5, 1), quiet=True)
+        final = train(first, Examples.join(copies), None, settings, rng, quietly, outcome.best_epoch, len(copies))
+        if not final.interrupted:
+            return replace(outcome, weights=final.weights, tokens=final.tokens)
+    return replace(outcome, interrupted=True)
+
+
+def _with_typos(
+    clean: Examples, rows: TrainingRows, embedding: Embedding, settings: Settings, rng: np.random.Generator, job: Job
+) -> Iterator[Examples]:
+    if settings.preset == "default" and len(clean.tokens.ids) <= SMALL_TOKENS:
+        for _ in range(TYPO_COPIES):
+            tokens = embedding.tokenizer.encode(with_typos(rows.texts, rng), job.n_jobs)
+            yield replace(clean, tokens=shortened(tokens, settings.max_length)[0])
 
 
 def _examples(rows: TrainingRows, embedding: Embedding, settings: Settings, job: Job) -> Examples:

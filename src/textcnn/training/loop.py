@@ -60,20 +60,25 @@ class Outcome:
 
 def train(
     start: Weights, examples: Examples, dev: Examples | None, settings: Settings, rng: np.random.Generator, job: Job,
-    stop_after: int | None = None,
+    stop_after: int | None = None, copies: int = 1,
 ) -> Outcome:  # fmt: skip
-    """`settings` has its epochs and rate filled in. Ctrl-C after the first epoch returns the best so far."""
+    """`settings` has its epochs and rate filled in. Ctrl-C after the first epoch returns the best so far.
+
+    `examples` may hold several `copies` of the rows, one after another; an epoch takes each row from a random one.
+    """
     assert settings.epochs and settings.learning_rate
     tokens, start, examples, dev = _narrowed(start, examples, dev)
     trainer = open_trainer(start, examples, settings, job.n_jobs, job.device)
     size, epochs = settings.batch_size, stop_after or settings.epochs
-    steps = -(-len(examples) // size)
+    rows = len(examples) // copies
+    steps = -(-rows // size)
     span = max(1, _SPAN_TOKENS * len(examples) // (size * (len(examples.tokens.ids) + len(examples))))
     curve: list[Epoch] = []
     best: Outcome | None = None
     try:
         for epoch in range(epochs):
-            order, seeds = rng.permutation(len(examples)), rng.integers(2**32, size=steps, dtype=np.uint32)
+            order, seeds = rng.permutation(rows), rng.integers(2**32, size=steps, dtype=np.uint32)
+            order += rows * rng.integers(copies, size=rows)
             rates = np.full(steps, settings.learning_rate)
             if settings.optimizer == "adam":
                 done = (epoch * steps + np.arange(steps) + 0.5) / (settings.epochs * steps)

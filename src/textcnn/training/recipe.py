@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from textcnn.backends import Examples
 from textcnn.errors import TextCNNError
 from textcnn.labels import Targets
 from textcnn.model import Model
@@ -17,10 +16,10 @@ EPOCHS = 6
 ENOUGH_ROWS = 1_000_000  # Texts seen, over all epochs, beyond which more epochs add little.
 
 
-def adapted(settings: Settings, examples: Examples) -> Settings:
+def adapted(settings: Settings, rows: int) -> Settings:
     """With the epochs and the rate filled in."""
-    steps = -(-len(examples) // settings.batch_size)
-    epochs = max(min(EPOCHS, max(2, ENOUGH_ROWS // len(examples))), -(-MIN_STEPS // steps))
+    steps = -(-rows // settings.batch_size)
+    epochs = max(min(EPOCHS, max(2, ENOUGH_ROWS // rows)), -(-MIN_STEPS // steps))
     return replace(settings, epochs=settings.epochs or epochs, learning_rate=rate_for(settings))
 
 

@@ -41,7 +41,7 @@ def tune(
         if not held.any():
             raise TextCNNError("Tuning needs dev rows. Give more rows, a larger --dev-fraction, or --dev.")
         rows, dev = rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
-    start = {
+    start: dict[str, Any] = {
         "filter_widths": ",".join(map(str, settings.filter_widths)),
         "num_filters": settings.num_filters,
         "learning_rate": rate_for(settings),

@@ -259,7 +259,7 @@ def transpose8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any) 
             pointer = address(context, builder, kind, array, builder.add(start, builder.mul(step, step.type(index))))
             return builder.bitcast(pointer, ir.VectorType(ir.FloatType(), 8).as_pointer())
 
-        rows = [builder.load(row(source, *values[:3], index), align=1) for index in range(8)]
+        rows = [builder.load(row(source, values[0], values[1], values[2], index), align=1) for index in range(8)]
         for _round in range(3):  # Three perfect shuffles of the rows transpose them.
             rows = [
                 _shuffle(
@@ -269,6 +269,6 @@ def transpose8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any) 
                 for half in (0, 4)
             ]
         for index in range(8):
-            builder.store(rows[index], row(target, *values[3:], values[4].type(LANES), index), align=1)
+            builder.store(rows[index], row(target, values[3], values[4], values[4].type(LANES), index), align=1)
 
     return types.void(source, types.intp, types.intp, target, types.intp), emit

@@ -1,0 +1,78 @@
+"""Training speed beside PyTorch, TF-IDF and fastText: python benchmarks/training_speed.py [epoch] [defaults]"""
+
+import os
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import peers
+import torch
+from classifiers import TextCNN, TfIdf, train_fasttext
+from corpora import FILES, load, read
+from timing import best_of, row, run_sections
+
+from textcnn.backends import Examples, Span, open_trainer
+from textcnn.settings import Settings
+from textcnn.training.recipe import starting_weights
+from textcnn.training.rows import training_rows
+from textcnn.vectors.embedding import embedding_for
+
+CORES = sorted(os.sched_getaffinity(0))[:2]
+
+
+def epoch():
+    """One epoch of MR as one of the paper's folds has it: 8,650 texts, the paper preset, random vectors."""
+    rng, settings = np.random.default_rng(0), Settings.of("paper", variant="rand")
+    rows = training_rows(*read(FILES["mr"][0]))
+    embedding = embedding_for(rows.texts, settings, rng)
+    rows = rows.take(rng.permutation(len(rows))[:8650])
+    examples = Examples(embedding.tokenizer.encode(rows.texts), rows.targets.rows, rows.weights)
+    weights = starting_weights(embedding.vectors, np.zeros(2, np.float32), settings, rng)
+
+    def ours(threads):
+        trainer, steps = open_trainer(weights, examples, settings, threads), 8650 // 50
+        return lambda: trainer.run(Span(rng.permutation(8650), np.ones(steps), rng.integers(2**32, size=steps)))
+
+    def theirs(tuned, bfloat16=False):
+        network = peers.torch_network(weights, sparse=tuned)
+        optimizers = (peers.tuned_optimizers if tuned else peers.stock_optimizers)(network)
+        labels = examples.labels.ids.astype(np.int64)
+        batches = peers.batches(examples.tokens.tolist(), labels, 50, len(weights.vectors), rng, bucketed=tuned)
+        return partial(peers.stock_epoch, network, optimizers, batches, bfloat16)
+
+    torch.set_num_threads(2)
+    times = best_of(4, two=ours(2), stock=theirs(False), tuned=theirs(True), bf16=theirs(True, True), one=ours(1))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            times |= best_of(4, contended=ours(2))
+        finally:
+            busy.kill()
+    titles = {
+        "two": "textcnn, two threads",
+        "one": "textcnn, one thread",
+        "contended": "textcnn, two threads beside a busy process",
+        "stock": "stock PyTorch",
+        "tuned": "tuned PyTorch",
+        "bf16": "tuned PyTorch, bfloat16",
+    }
+    for name, title in titles.items():
+        row(title, f"{times[name]:.3f} s", f"{times[name] / times['two']:.2f}")
+
+
+def defaults():
+    """From a list of texts to a fitted model, on two cores."""
+    for name in ("mr", "banking77", "nsmc"):
+        data = load(name)[:2]
+        times = best_of(
+            3,
+            ours=partial(TextCNN, *data, 0),
+            tfidf=partial(TfIdf, *data, 0),
+            fasttext=partial(train_fasttext, *data, thread=2),
+        )
+        row(name, *(f"{time:.2f} s" for time in times.values()), f"{times['ours'] / times['tfidf']:.2f}")
+
+
+if __name__ == "__main__":
+    os.sched_setaffinity(0, CORES)
+    run_sections(epoch, defaults)
