@@ -4,7 +4,6 @@ Where a peer needs a threshold to give several labels, it is tuned on a tenth of
 """
 
 import copy
-import os
 import re
 import tempfile
 from functools import cache, partial
@@ -22,6 +21,9 @@ from sklearn.svm import LinearSVC
 from textcnn import TextCNNClassifier
 from textcnn.folders import cache_folder
 from textcnn.model.quantization import quantized
+
+# Each thread fills a tenth of its starting matrix, so with fewer the rest is left as it was, at times NaN.
+FASTTEXT_THREADS = 11
 
 
 class Classifier:
@@ -104,7 +106,7 @@ def train_fasttext(texts, labels, dev=None, **options):
     with tempfile.TemporaryDirectory() as folder:
         if dev:
             options["autotuneValidationFile"] = write(Path(folder, "dev"), *dev)
-        return fasttext.train_supervised(write(Path(folder, "train"), texts, labels), verbose=0, **options)
+        return fasttext.train_supervised(write(Path(folder, "train"), texts, labels), verbose=0, thread=FASTTEXT_THREADS, **options)
 
 
 class FastText(Classifier):
@@ -114,14 +116,13 @@ class FastText(Classifier):
 
     def fit(self, texts, labels):
         fit_texts, dev_texts, fit_labels, dev_labels = train_test_split(texts, labels, test_size=0.1, random_state=0)
-        threads = len(os.sched_getaffinity(0))
         if self.found is None:
             dev = dev_texts, dev_labels
-            tuned = train_fasttext(fit_texts, fit_labels, dev, autotuneDuration=60, thread=threads).f.getArgs()
+            tuned = train_fasttext(fit_texts, fit_labels, dev, autotuneDuration=60).f.getArgs()
             names = ("lr", "dim", "epoch", "wordNgrams", "minn", "maxn", "bucket")
             self.found = {name: getattr(tuned, name) for name in names} | {"loss": tuned.loss.name}
         order = np.random.default_rng(0).permutation(len(texts))
-        self.model = train_fasttext([texts[i] for i in order], [labels[i] for i in order], thread=threads, **self.found)
+        self.model = train_fasttext([texts[i] for i in order], [labels[i] for i in order], **self.found)
         self.classes = sorted(label.removeprefix("__label__") for label in self.model.labels)
 
     def scores(self, texts):

@@ -68,7 +68,7 @@ def defaults():
             3,
             ours=partial(TextCNN, *data, 0),
             tfidf=partial(TfIdf, *data, 0),
-            fasttext=partial(train_fasttext, *data, thread=2),
+            fasttext=partial(train_fasttext, *data),
         )
         row(name, *(f"{time:.2f} s" for time in times.values()), f"{times['ours'] / times['tfidf']:.2f}")
 

@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba import extending
-from numba.core import event
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils, event
 
 from textcnn.folders import cache_folder
 
 logger = logging.getLogger(__name__)
 
+Built = tuple[Any, Callable[..., Any]]  # What an intrinsic returns: its signature, and the function that emits it.
+
 # Kernels allocate nothing, so they go without reference counts (`_nrt`), which threads would contend for.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True}
+_INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = ("jit.py", "ngrams.py", "settings.py", "text/kernels.py", "backends/__init__.py", "backends/cpu/*.py")
 
 
@@ -49,6 +52,36 @@ def inlined(function: Callable[..., Any]) -> Any:
 def intrinsic(function: Callable[..., Any]) -> Any:
     """A function that emits LLVM instructions. Constants reach it with their values."""
     return extending.intrinsic(prefer_literal=True)(function)
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    """For intrinsics: a pointer to element `at` of a C-contiguous array, counted from its start whatever its shape."""
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Built:
+    """Ask for the cache line that holds an element. It is a hint, so any `at` is safe."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointer = builder.bitcast(address(context, builder, array, *values), cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *map(cgutils.int32_t, (0, 2, 1))])  # For reading, into the second-level cache.
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def select(_: Any, condition: Any, yes: Any, no: Any) -> Built:
+    """`yes if condition else no` for integers, marked as unpredictable so that it never becomes a branch."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        chosen = builder.select(*values)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
 
 
 @cache

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from textcnn.text import rules
-from textcnn.text.kernels import ASK, BREAK, SPACE
+from textcnn.text.kernels import ASK, BREAK
 from textcnn.text.rules import Spec, WordSplitter
 
 _PLAIN_NORMALIZERS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "StripAccents"}
@@ -29,7 +29,7 @@ def word_mark(spec: Spec) -> str | None:
 
 
 class Alphabet:
-    """`codes[c]` is the code point that `c` becomes, or SPACE, or ASK, or minus the place of its record.
+    """`codes[c]` is the code point that `c` becomes, or BREAK, or ASK, or minus the place of its record.
 
     A record is `head, tail, size`, then `size` code points and BREAKs. Unicode normalisation may reorder or join two
     characters only if the second's head is above 0 and below the first's tail; then, too, the library is asked.
@@ -44,7 +44,7 @@ class Alphabet:
         self._has_clitics = rules.SPLIT_CLITICS in rules.steps_of(spec)[1]
         self._known = set(" \t\n\r")
         self._lock = threading.Lock()
-        self.codes[[ord(space) for space in self._known]] = SPACE
+        self.codes[[ord(space) for space in self._known]] = BREAK
         self.learn("".join(map(chr, range(128))))
 
     def learn(self, text: str) -> bool:
@@ -69,9 +69,9 @@ class Alphabet:
         tail = 2 if "\u1100" <= parts[-1] <= "\u1112" else unicodedata.combining(parts[-1])
         if len(result) == 1 and result != " " and head == tail == 0:
             return ord(result)
-        record = [head, tail, len(result), *(BREAK if symbol == " " else ord(symbol) for symbol in result)]
+        record = [head, tail, len(result), *map(ord, result)]
         start, end = self._filled, self._filled + len(record)
-        # The kernel's buffers allow for one code point a byte.
+        # The kernel's buffers allow for one code point a byte, with a BREAK on either side.
         if len(result.replace(" ", "")) > len(character.encode()) or end > len(self.records):
             return ASK
         self.records[start:end], self._filled = record, end

@@ -35,7 +35,8 @@ class CompiledEncoder:
         size, alphabet = int(offsets[-1] - offsets[0]), self._alphabet
         # A word has at most one id a byte, and one for its mark.
         ids, ends = np.empty(2 * size, np.int32), np.zeros(len(offsets), np.int64)
-        scratch, left = _scratch(size), np.empty((size // 2 + len(offsets), 4), np.int64)
+        longest = size if len(offsets) < 3 else int(np.diff(offsets).max())
+        scratch, left = _scratch(longest), np.empty((size // 2 + len(offsets), 4), np.int64)
         while True:
             count = kernels.encode_texts(
                 self._lexicon, scratch, alphabet.codes, alphabet.records, self._mark, data, offsets, ids, ends, left
@@ -63,12 +64,15 @@ class CompiledEncoder:
         return Ragged(ids[: ends[-1]], ends[np.cumsum([0, *map(len, words)])])
 
 
-def _scratch(longest: int) -> Scratch:
-    return Scratch(np.empty(longest + 2, np.int32), np.empty(longest + 2), np.empty((longest + 2, 2), np.int32))
+def _scratch(size: int) -> Scratch:
+    places = 3 * size + 3
+    return Scratch(
+        np.empty(places, np.int32), np.empty((places, 3), np.int64), np.empty(places), np.empty((places, 2), np.int32)
+    )
 
 
 def _code_points(strings: Sequence[str]) -> Ragged:
-    points = np.frombuffer("".join(strings).encode("utf-32-le"), np.int32)
+    points = np.frombuffer(bytearray("".join(strings), "utf-32-le"), np.int32)
     return Ragged.from_lengths(points, np.fromiter(map(len, strings), np.int64, len(strings)))
 
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textcnn.jit import inlined, kernel, part
+from textcnn.jit import inlined, kernel, part, prefetch, select
 
 WORD_LEVEL, WORD_PIECE, UNIGRAM = range(3)
-BREAK = -1  # Among code points: the end of a word.
-ASK, SPACE = 0, -1  # In `Alphabet.codes`: only the library can say; a chunk ends here.
+BREAK = ord(" ")  # Among code points: the end of a word. In `Alphabet.codes`: the end of a chunk too.
+ASK = 0  # In `Alphabet.codes`: only the library can say.
 _ABSENT, _PREFIX = -2, -1
 SEED, FACTOR = np.uint64(0x243F6A8885A308D3), np.uint64(0x9E3779B97F4A7C15)
 
@@ -27,11 +27,12 @@ class Lexicon(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Each as long as the longest word, plus two."""
+    """For one text: three entries for each of its bytes, and three more."""
 
-    word: np.ndarray  # int32 code points
-    best: np.ndarray  # float64: the best score of a split up to each place,
-    last: np.ndarray  # int32 (places, 2): and the start and id of its last piece
+    symbols: np.ndarray  # int32: the code points of its words, with a spare place before each word
+    words: np.ndarray  # int64 (words, 3): a word's start and end in `symbols`, and its hash
+    best: np.ndarray  # float64: within a word, the best score of a split up to each place,
+    last: np.ndarray  # int32 (places, 2): and the start and id of that split's last piece
 
 
 @inlined
@@ -76,9 +77,9 @@ def fill(lexicon: Lexicon, symbols: np.ndarray, offsets: np.ndarray) -> bool:
 
 
 @part
-def _longest_first(lexicon: Lexicon, word: np.ndarray, length: int, ids: np.ndarray, first: int) -> int:
+def _longest_first(lexicon: Lexicon, word: np.ndarray, ids: np.ndarray, first: int) -> int:
     """WordPiece: take the longest piece again and again. A word that cannot be covered so is one unknown token."""
-    count, start, seed = first, 0, SEED
+    count, start, seed, length = first, 0, SEED, len(word)
     while start < length:
         key, token = seed, _PREFIX
         for at in range(start, length):
@@ -97,9 +98,9 @@ def _longest_first(lexicon: Lexicon, word: np.ndarray, length: int, ids: np.ndar
 
 
 @part
-def _likeliest(lexicon: Lexicon, scratch: Scratch, length: int, ids: np.ndarray, first: int) -> int:
+def _likeliest(lexicon: Lexicon, scratch: Scratch, word: np.ndarray, ids: np.ndarray, first: int) -> int:
     """Unigram: the split with the highest sum of scores, by Viterbi's algorithm. A run of unknowns is one token."""
-    word, best, last = scratch
+    best, last, length = scratch.best, scratch.last, len(word)
     best[0] = 0.0
     for end in range(1, length + 1):
         best[end] = -np.inf
@@ -128,13 +129,13 @@ def _likeliest(lexicon: Lexicon, scratch: Scratch, length: int, ids: np.ndarray,
 
 
 @inlined
-def _emit(lexicon: Lexicon, scratch: Scratch, length: int, key: int, ids: np.ndarray, count: int) -> int:
-    """Append the ids of the word in `scratch`, whose hash is `key`, and return the new count."""
+def _emit(lexicon: Lexicon, scratch: Scratch, word: np.ndarray, key: int, ids: np.ndarray, count: int) -> int:
+    """Append the ids of a word whose hash is `key`, and return the new count."""
     if lexicon.model == UNIGRAM:
-        return _likeliest(lexicon, scratch, length, ids, count)
-    found = _find(lexicon, key) if length <= lexicon.longest else lexicon.unknown
+        return _likeliest(lexicon, scratch, word, ids, count)
+    found = _find(lexicon, key) if len(word) <= lexicon.longest else lexicon.unknown
     if found < 0 and lexicon.model == WORD_PIECE:
-        return _longest_first(lexicon, scratch.word, length, ids, count)
+        return _longest_first(lexicon, word, ids, count)
     ids[count] = found if found >= 0 else lexicon.unknown
     return count + 1
 
@@ -145,11 +146,61 @@ def encode_words(
 ) -> None:
     """Ids of words that the library has normalised. `ends[i + 1]` is the count of ids after word `i`."""
     for index in range(len(offsets) - 1):
-        key, length = SEED, offsets[index + 1] - offsets[index]
-        for at in range(length):
-            scratch.word[at] = symbols[offsets[index] + at]
-            key = extend(key, scratch.word[at])
-        ends[index + 1] = _emit(lexicon, scratch, length, key, ids, ends[index])
+        key, word = SEED, symbols[offsets[index] : offsets[index + 1]]
+        for symbol in word:
+            key = extend(key, symbol)
+        ends[index + 1] = _emit(lexicon, scratch, word, key, ids, ends[index])
+
+
+@inlined
+def _add(scratch: Scratch, state: tuple[int, int, int, int], symbol: int, seed: int) -> tuple[int, int, int, int]:
+    """Take one more symbol. `state` is the finished words, the open word's start and end, and its hash.
+
+    It does not branch: a processor cannot guess where words end, and a wrong guess costs more than a word.
+    """
+    words, start, end, key = state
+    row, ends_word = np.uint64(words), symbol == BREAK
+    scratch.symbols[np.uint64(end)] = symbol
+    scratch.words[row, 0], scratch.words[row, 1], scratch.words[row, 2] = start, end, key
+    key = select(ends_word, seed, np.int64(extend(key, symbol)))
+    return words + (ends_word & (end > start)), select(ends_word, end + 1, start), end + 1, key
+
+
+@part
+def _find_words(
+    codes: np.ndarray, records: np.ndarray, seed: int, data: np.ndarray, at: int, end: int, scratch: Scratch
+) -> int:
+    """Normalise `data[at:end]` into `scratch`, and return the number of words.
+
+    A chunk (what lies between ASCII spaces) that the alphabet cannot normalise is entered in place of its words, as
+    its start in `data`, minus its end, and no hash.
+    """
+    state, chunk, words_before, tail = (0, 1, 1, seed), at, 0, 0
+    while at < end:
+        point = np.int64(data[np.uint64(at)])
+        if point >= 0x80:
+            size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
+            point &= 0x7F >> size
+            for _ in range(min(size, end - at) - 1):
+                at += 1
+                point = point << 6 | data[np.uint64(at)] & 0x3F
+        at += 1
+        code = np.int64(codes[np.uint64(point)])
+        if code > ASK:
+            state, tail = _add(scratch, state, code, seed), 0
+            chunk, words_before = select(code == BREAK, at, chunk), select(code == BREAK, state[0], words_before)
+            continue
+        head, next_tail, size = records[-code], records[1 - code], records[2 - code]
+        if code == ASK or 0 < head < tail:
+            while at < end and not (data[at] < 0x80 and codes[data[at]] == BREAK):
+                at += 1
+            scratch.words[words_before, 0], scratch.words[words_before, 1] = chunk, -at
+            state = (words_before + 1, state[2] + 1, state[2] + 1, seed)
+            continue
+        tail = next_tail if size else max(tail, next_tail)
+        for index in range(3 - code, 3 - code + size):
+            state = _add(scratch, state, np.int64(records[index]), seed)
+    return _add(scratch, state, BREAK, seed)[0]
 
 
 @kernel
@@ -159,51 +210,21 @@ def encode_texts(
 ) -> int:  # fmt: skip
     """Ids of the UTF-8 texts in `data`. `codes`, `records` and `mark` are an `Alphabet`'s.
 
-    A chunk (what lies between ASCII spaces) that the alphabet cannot normalise is left out, and gets a row in `left`:
-    its start and end in `data`, the place in `ids` where it belongs, and its text. Returns the number of such rows.
+    Each chunk that the library has to normalise is left out, and gets a row in `left`: its start and end in `data`,
+    the place in `ids` where it belongs, and its text. Returns the number of such rows.
     """
-    word, count, skipped = scratch.word, 0, 0
-    empty, empty_key = (1, extend(SEED, mark)) if mark else (0, SEED)
-    word[0] = mark
+    count, skipped, seed = 0, 0, np.int64(extend(SEED, mark) if mark else SEED)
     for text in range(len(offsets) - 1):
-        at, end = offsets[text], offsets[text + 1]
-        while at < end:
-            chunk, count_before, length, key, tail, code = at, count, empty, empty_key, 0, SPACE
-            while at < end:
-                point = np.int64(data[at])
-                if point >= 0x80:
-                    size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
-                    point &= 0x7F >> size
-                    for _ in range(min(size, end - at) - 1):
-                        at += 1
-                        point = point << 6 | data[at] & 0x3F
-                at += 1
-                code = codes[point]
-                if code > 0:
-                    word[length] = code
-                    length, key, tail = length + 1, extend(key, code), 0
-                    continue
-                if code == SPACE:
-                    break
-                head, next_tail, size = records[-code], records[1 - code], records[2 - code]
-                if code == ASK or 0 < head < tail:
-                    code = ASK
-                    break
-                tail = next_tail if size else max(tail, next_tail)
-                for index in range(3 - code, 3 - code + size):
-                    if records[index] != BREAK:
-                        word[length] = records[index]
-                        length, key = length + 1, extend(key, records[index])
-                    elif length > empty:
-                        count = _emit(lexicon, scratch, length, key, ids, count)
-                        length, key = empty, empty_key
-            if code == ASK:
-                while at < end and not (data[at] < 0x80 and codes[data[at]] == SPACE):
-                    at += 1
-                count = count_before
-                left[skipped, 0], left[skipped, 1], left[skipped, 2], left[skipped, 3] = chunk, at, count, text
+        words = _find_words(codes, records, seed, data, offsets[text], offsets[text + 1], scratch)
+        for index in range(words):
+            prefetch(lexicon.cells, 2 * (np.uint64(scratch.words[index, 2]) >> np.uint64(lexicon.shift)))
+        for index in range(words):
+            start, end, key = scratch.words[index, 0], scratch.words[index, 1], np.uint64(scratch.words[index, 2])
+            if end < 0:
+                left[skipped, 0], left[skipped, 1], left[skipped, 2], left[skipped, 3] = start, -end, count, text
                 skipped += 1
-            elif length > empty:
-                count = _emit(lexicon, scratch, length, key, ids, count)
+            else:
+                scratch.symbols[start - 1] = mark
+                count = _emit(lexicon, scratch, scratch.symbols[start - (mark > 0) : end], key, ids, count)
         ends[text + 1] = count
     return skipped

@@ -10,7 +10,6 @@ import numpy as np
 
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.simd import (
-    GROUP,
     LANES,
     ROWS,
     add_products,
@@ -18,6 +17,7 @@ from textcnn.backends.cpu.simd import (
     fma,
     lanes_in,
     load,
+    per_cache_line,
     splat,
     splat_beside,
     store,
@@ -26,9 +26,10 @@ from textcnn.backends.cpu.simd import (
     where_greater,
     zero_tile,
 )  # fmt: skip
-from textcnn.jit import inlined, part
+from textcnn.jit import inlined, part, prefetch
 from textcnn.settings import ACTIVATIONS
 
+AHEAD = 32  # Rows are fetched this many places before they are needed, so `slots` needs as many spare ones.
 RELU, TANH = ACTIVATIONS.index("relu"), ACTIVATIONS.index("tanh")
 
 
@@ -61,11 +62,19 @@ def project(inputs: np.ndarray, count: int, dim: int, panel: np.ndarray, table: 
 
 
 @inlined
+def _slice(table: np.ndarray, slots: np.ndarray, place: int, column: int) -> np.ndarray:
+    vector = load(table, slots[np.uint64(place)] + column)
+    for line in range(0, lanes_in(vector), per_cache_line(table)):
+        prefetch(table, slots[np.uint64(place + AHEAD)] + column + line)
+    return vector
+
+
+@inlined
 def _response(table: np.ndarray, slots: np.ndarray, window: int, width: int, column: int, filters: int) -> np.ndarray:
     """`w . x[window : window + width]` for a vector of filters: one slice of each token's row, summed (equation 2)."""
-    response = load(table, slots[window] + column)
+    response = _slice(table, slots, window, column)
     for tap in range(1, width):
-        response = response + load(table, slots[window + tap] + column + tap * filters)
+        response = response + _slice(table, slots, window + tap, column + tap * filters)
     return response
 
 
@@ -104,15 +113,17 @@ def pool(
 
 
 @part
-def classify(pooled: np.ndarray, at: int, output: np.ndarray, bias: np.ndarray, logits: np.ndarray, row: int) -> None:
-    """The linear layer (equation 4) for the GROUP texts in `pooled` from `at`, into `logits` from `row`.
+def classify(
+    zeros: tuple, pooled: np.ndarray, at: int, output: np.ndarray, bias: np.ndarray, logits: np.ndarray, row: int
+) -> None:
+    """The linear layer (equation 4) for as many texts as the tile `zeros` has rows, from `pooled[at]` to `logits[row]`.
 
     output: float32 (classes, padded features). logits: float32 (rows, classes).
     """
     features = output.shape[1]
     for label in range(logits.shape[1]):
-        tile = zero_tile(GROUP)
+        tile = zeros
         for feature in range(0, features, LANES):
             tile = add_products(tile, pooled, at + feature, features, load(output, label * features + feature))
-        for r in range(GROUP):
-            logits[row + r, label] = total(tile[r]) + bias[label]
+        for r in range(len(tile)):
+            logits[np.uint64(row + r), label] = total(tile[r]) + bias[label]

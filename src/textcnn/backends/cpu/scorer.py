@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from textcnn.backends.cpu import layout
-from textcnn.backends.cpu.forward import classify, pool, project, slot_for
+from textcnn.backends.cpu.forward import AHEAD, classify, pool, project, slot_for
 from textcnn.backends.cpu.layout import Shape, round_up, zeros
-from textcnn.backends.cpu.simd import GROUP, LANES, ROWS, WIDE
+from textcnn.backends.cpu.simd import LANES, ROWS, WIDE, zero_tile
 from textcnn.jit import kernel
 from textcnn.precision import Precision
 from textcnn.ragged import Ragged
@@ -50,12 +50,15 @@ def _forward(
 ) -> None:  # fmt: skip
     """`pooled` and `winners` have room for every text, or for one group, whose room the next group takes."""
     texts, features = len(offsets) - 1, len(bias)
-    for first in range(0, texts, GROUP):
-        at = first * features if len(pooled) > GROUP * features else 0
-        for text in range(first, min(first + GROUP, texts)):
+    for first in range(0, texts, ROWS):
+        at = first * features if len(pooled) > ROWS * features else 0
+        for text in range(first, min(first + ROWS, texts)):
             start, length = offsets[text] + (text + 1) * shape.gap, offsets[text + 1] - offsets[text]
             pool(shape, table, slots, start, length, scale, bias, pooled, winners, at + (text - first) * features)
-        classify(pooled, at, output, output_bias, logits, first)
+        if texts - first > 1:
+            classify(zero_tile(ROWS), pooled, at, output, output_bias, logits, first)
+        else:
+            classify(zero_tile(1), pooled, at, output, output_bias, logits, first)
 
 
 @dataclass
@@ -88,14 +91,14 @@ class CpuScorer:
         self._cache = self._new_cache(0)
 
     def logits(self, tokens: Ragged) -> np.ndarray:
-        return self._run(tokens, GROUP, None)[0]
+        return self._run(tokens, ROWS, None)[0]
 
     def features(self, tokens: Ragged) -> np.ndarray:
-        return self._unpadded(self._run(tokens, round_up(len(tokens) + 1, GROUP), None)[1], len(tokens))
+        return self._unpadded(self._run(tokens, round_up(len(tokens) + 1, ROWS), None)[1], len(tokens))
 
     def winners(self, tokens: Ragged) -> tuple[np.ndarray, np.ndarray]:
         """The features, and where in its text each one's window starts: below 0 if it starts in the padding."""
-        rows = round_up(len(tokens) + 1, GROUP)
+        rows = round_up(len(tokens) + 1, ROWS)
         places = np.zeros(rows * len(self._head[0]), np.int32)
         pooled = self._run(tokens, rows, places)[1]
         starts = tokens.offsets[:-1] + self._shape.gap * np.arange(1, len(tokens) + 1)
@@ -106,11 +109,11 @@ class CpuScorer:
 
     def _run(self, tokens: Ragged, rows: int, winners: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         texts = len(tokens)
-        slots = np.zeros(len(tokens.ids) + (texts + 1) * self._shape.gap, np.uint32)
+        slots = np.zeros(len(tokens.ids) + (texts + 1) * self._shape.gap + AHEAD, np.uint32)
         with self._lock:
             table = self._table_for(tokens, slots)
-        pooled = np.zeros(rows * len(self._head[0]), np.float32)
-        logits = np.empty((texts + GROUP, self._shape.classes), np.float32)
+        pooled = zeros((rows * len(self._head[0]),))
+        logits = np.empty((texts + ROWS, self._shape.classes), np.float32)
         _forward(self._shape, table, slots, tokens.offsets, *self._head, pooled, winners, logits)
         return logits[:texts], pooled
 

@@ -14,7 +14,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from textcnn.jit import intrinsic
+from textcnn.jit import Built, address, intrinsic
 
 LANES = 32
 WIDE = 128  # Lanes of the 8- and 16-bit integers of a quantised table.
@@ -24,7 +24,6 @@ _AVX512 = "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES 
 ROWS, GROUP = (12, 4) if _AVX512 else (3, 2)
 
 _I32 = ir.IntType(32)
-Built = tuple[Any, Callable[..., Any]]  # What an intrinsic returns: its signature, and the function that emits it.
 
 
 class Vector(types.Type):
@@ -61,10 +60,6 @@ def _llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32"), values)
-
-
-def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 
 
 def _vector_address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int = LANES) -> Any:
@@ -124,19 +119,6 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Built:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, at: Any) -> Built:
-    """Ask for the cache line that holds an element. It is a hint, so any `at` is safe."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer = builder.bitcast(address(context, builder, array, *values), cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])
-
-    return types.void(array, types.intp), emit
-
-
-@intrinsic
 def splat(_: Any, number: Any) -> Built:
     """The number in every lane, as float32."""
     return FLOATS(number), lambda context, builder, _, values: _as_vector(context, builder, values[0], number, FLOATS)
@@ -166,6 +148,11 @@ def to_floats(_: Any, vector: Any) -> Built:
 @intrinsic
 def lanes_in(_: Any, vector: Any) -> Built:
     return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
+
+
+@intrinsic
+def per_cache_line(_: Any, array: Any) -> Built:
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, 512 // array.dtype.bitwidth)
 
 
 @intrinsic

@@ -15,7 +15,6 @@ from textcnn.backends.cpu.simd import (
     add_scaled,
     fma,
     load,
-    prefetch,
     splat,
     store,
     total,
@@ -23,7 +22,7 @@ from textcnn.backends.cpu.simd import (
     zero_tile,
 )  # fmt: skip
 from textcnn.backends.cpu.team import claim, finish
-from textcnn.jit import inlined, kernel, part
+from textcnn.jit import inlined, kernel, part, prefetch
 
 
 class Data(NamedTuple):
@@ -162,7 +161,7 @@ def _score(
             slope = np.float32(value > 0) if shape.activation == RELU else np.float32(1)
             slope -= value * value if shape.activation == TANH else np.float32(0)
             pooled[f], slopes[f] = value * kept, slope * kept
-    classify(batch.pooled, first * features, weights.output, weights.output_bias, batch.logits, first)
+    classify(zero_tile(GROUP), batch.pooled, first * features, weights.output, weights.output_bias, batch.logits, first)
     for text in range(first, last):
         labels = data.labels[data.label_offsets[rows[text]] : data.label_offsets[rows[text] + 1]]
         weight = data.row_weights[rows[text]] / len(rows)

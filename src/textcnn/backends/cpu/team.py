@@ -13,8 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from textcnn.backends.cpu.simd import Built, address
-from textcnn.jit import inlined, intrinsic, part
+from textcnn.jit import Built, address, inlined, intrinsic, part
 
 _LINE = 16  # Counters lie 128 bytes apart, so that no two share a cache line.
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"

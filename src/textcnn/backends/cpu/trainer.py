@@ -6,6 +6,7 @@ import numpy as np
 
 from textcnn.backends import Examples, Span
 from textcnn.backends.cpu import layout
+from textcnn.backends.cpu.forward import AHEAD
 from textcnn.backends.cpu.layout import round_up, zeros
 from textcnn.backends.cpu.simd import GROUP, LANES, ROWS
 from textcnn.backends.cpu.step import Batch, Data, Parameters, Recipe, run_steps
@@ -70,7 +71,7 @@ class CpuTrainer:
         classes, features = self._weights.output.shape
         texts = round_up(min(self._recipe.batch_size, len(lengths)), GROUP)
         self._room = int(np.sort(lengths)[-texts:].sum())
-        places = self._room + (texts + 1) * shape.gap
+        places = self._room + (texts + 1) * shape.gap + AHEAD
         slots = 1 + min(vocabulary, self._room) + ROWS
         if max(places, slots * shape.stride) >= 2**31:
             raise TextCNNError(f"A batch could hold {self._room:,} tokens, too many. Lower batch_size or max_length.")

@@ -2,33 +2,67 @@
 
 import numpy as np
 
-from textcnn.backends.cpu.simd import prefetch
-from textcnn.jit import inlined, kernel
+from textcnn.jit import inlined, kernel, prefetch
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM
 
 
-@inlined
-def _hash(key: int) -> int:
-    return np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(34))  # type: ignore[return-value]
+_TEXTS_AT_ONCE = 16  # Enough that what one pass asks of memory has arrived when the next needs it.
 
 
 @inlined
-def _place(keys: np.ndarray, size: int, stride: int, key: int) -> int:
-    """In a hash table of `size` (a power of two) entries: where the key is, or the free place where it would go."""
-    place = _hash(key) & (size - 1)
-    while (keys[place * stride] != key) & (keys[place * stride] != 0):
-        place = (place + 1) & (size - 1)
-    return place * stride
+def _hash(key: int, size: int) -> np.uint64:
+    """Below `size`, a power of two. Unsigned, which spares Numba's check for an index from the end."""
+    return np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(34) & np.uint64(size - 1)
+
+
+@inlined
+def _cell(cells: np.ndarray, key: int) -> np.uint64:
+    """Where the key is, or the free cell where it would go."""
+    cell = _hash(key, len(cells))
+    while (cells[cell, 0] != key) & (cells[cell, 0] != 0):
+        cell = cell + np.uint64(1) & np.uint64(len(cells) - 1)
+    return cell
 
 
 @kernel
 def _enter(cells: np.ndarray, sieve: np.ndarray, keys: np.ndarray, offsets: np.ndarray) -> None:
     for index in range(len(keys)):
-        at, bit = _place(cells, len(cells) // 2, 2, keys[index]), _hash(keys[index]) & (64 * len(sieve) - 1)
-        cells[at], cells[at + 1] = keys[index], offsets[index] << 32 | offsets[index + 1]
-        sieve[bit >> 6] |= 1 << (bit & 63)
+        cell, bit = _cell(cells, keys[index]), _hash(keys[index], 64 * len(sieve))
+        cells[cell, 0], cells[cell, 1] = keys[index], offsets[index] << 32 | offsets[index + 1]
+        sieve[bit >> np.uint64(6)] |= 1 << (bit & np.uint64(63))
+
+
+@inlined
+def _collect(cells: np.ndarray, sieve: np.ndarray, ids: np.ndarray, found: np.ndarray, seen: np.ndarray) -> int:
+    """Put the text's distinct n-grams that may be known into `found`, and return their number.
+
+    Most are unknown. The sieve, a bit for each hash, fits the cache and turns them away with no branch to mispredict.
+    `seen` is room for a hash set: 16 entries for each n-gram, and at least 256.
+    """
+    history, count = 0, np.uint64(0)
+    for token in ids:
+        history = history << ID_BITS | token + 1
+        for size in range(1, MAX_NGRAM + 1):
+            found[count] = key = history & (1 << size * ID_BITS) - 1  # At the start it repeats a shorter one.
+            bit = _hash(key, 64 * len(sieve))
+            count += np.uint64(sieve[bit >> np.uint64(6)] >> (bit & np.uint64(63)) & 1)
+    size = 256
+    while size < 8 * np.int64(count):
+        size *= 2
+    for place in range(size):
+        seen[place] = 0
+    distinct = np.uint64(0)
+    for key in found[:count]:
+        prefetch(cells, 2 * _hash(key, len(cells)))
+        place = _hash(key, size)
+        while (seen[place] != key) & (seen[place] != 0):
+            place = place + np.uint64(1) & np.uint64(size - 1)
+        found[distinct] = key
+        distinct += np.uint64(seen[place] == 0)
+        seen[place] = key
+    return np.int64(distinct)  # type: ignore[return-value]
 
 
 @kernel
@@ -36,56 +70,38 @@ def _vote(
     cells: np.ndarray, sieve: np.ndarray, ballots: np.ndarray, scale: float,
     ids: np.ndarray, offsets: np.ndarray, scratch: np.ndarray, logits: np.ndarray,
 ) -> None:  # fmt: skip
-    """cells: int64, pairs of a key and its range of `ballots`. ballots: int32, a class times 256 plus its votes.
-
-    Most of a text's n-grams are unknown. The sieve, a bit for each hash, fits the cache and turns them away with no
-    branch to mispredict. scratch: int64, 9 * MAX_NGRAM for each token and one more.
-    """
-    for text in range(len(logits)):
-        first, last = max(offsets[text], 0), min(offsets[text + 1], len(ids))
-        history, count = 0, 0
-        for t in range(first, last):
-            history = history << ID_BITS | ids[t] + 1
-            for size in range(1, MAX_NGRAM + 1):
-                scratch[count] = key = history & (1 << size * ID_BITS) - 1  # At the start it repeats a shorter one.
-                bit = _hash(key) & (64 * len(sieve) - 1)
-                count += sieve[bit >> 6] >> (bit & 63) & 1
-        size = 1
-        while size < 4 * count:
-            size *= 2
-        seen = scratch[count : count + size]
-        for index in range(size):
-            seen[index] = 0
-        distinct = 0
-        for index in range(count):
-            key = scratch[index]
-            prefetch(cells, 2 * _hash(key) & (len(cells) - 1))
-            place = _place(seen, size, 1, key)
-            scratch[distinct] = key
-            distinct += seen[place] == 0
-            seen[place] = key
-        for index in range(distinct):
-            scratch[index] = cells[_place(cells, len(cells) // 2, 2, scratch[index]) + 1]
-            prefetch(ballots, scratch[index] >> 32)
-        unit, row = np.float32(scale / max(last - first, 1) ** 0.5), logits[text]
-        for index in range(distinct):
-            at, end = np.uint64(scratch[index] >> 32), np.uint64(scratch[index] & 0xFFFFFFFF)
-            while at < end:
-                row[np.uint32(ballots[at] >> 8)] += unit * np.float32(ballots[at] & 255)
-                at += np.uint64(1)
+    """cells: int64 (2**bits, 2), a key and its range of `ballots`. ballots: int32, a class times 256 plus its votes."""
+    ends, found = scratch[: _TEXTS_AT_ONCE + 1], scratch[_TEXTS_AT_ONCE + 1 :]
+    ends[0] = 0
+    for first in range(0, len(logits), _TEXTS_AT_ONCE):
+        texts = min(_TEXTS_AT_ONCE, len(logits) - first)
+        for text in range(texts):
+            own, at = ids[offsets[first + text] : offsets[first + text + 1]], ends[text]
+            ends[text + 1] = at + _collect(cells, sieve, own, found[at:], found[at + MAX_NGRAM * len(own) :])
+        for index in range(ends[texts]):
+            found[index] = cells[_cell(cells, found[index]), 1]
+            prefetch(ballots, found[index] >> 32)
+        for text in range(texts):
+            length, row = offsets[first + text + 1] - offsets[first + text], logits[first + text]
+            unit = np.float32(scale / max(length, 1) ** 0.5)
+            for span in found[ends[text] : ends[text + 1]]:
+                at, end = np.uint64(span >> 32), np.uint64(span & 0xFFFFFFFF)
+                while at < end:
+                    row[np.uint32(ballots[at] >> 8)] += unit * np.float32(ballots[at] & 255)
+                    at += np.uint64(1)
 
 
 class Voter:
     def __init__(self, ngrams: Ngrams, classes: int) -> None:
         ngrams.check(classes)
         self._classes, size = classes, 2 ** (2 * len(ngrams.keys) + 4).bit_length()
-        cells, sieve = np.zeros(2 * size, np.int64), np.zeros(size // 8, np.int64)
+        cells, sieve = np.zeros((size, 2), np.int64), np.zeros(size // 8, np.int64)
         _enter(cells, sieve, ngrams.keys.copy(), ngrams.classes.offsets.copy())
         self._tables = cells, sieve, ngrams.classes.ids << 8 | ngrams.votes, float(ngrams.scale)
 
     def add_to(self, logits: np.ndarray, tokens: Ragged) -> np.ndarray:
         if logits.shape != (len(tokens), self._classes):
             raise ValueError(f"Expected logits of shape {(len(tokens), self._classes)}, got {logits.shape}.")
-        scratch = np.empty(9 * MAX_NGRAM * len(tokens.ids) + 1, np.int64)  # Only the longest text's share is touched.
+        scratch = np.empty(17 * MAX_NGRAM * len(tokens.ids) + 512, np.int64)  # Little of it is ever touched.
         _vote(*self._tables, tokens.ids, tokens.offsets, scratch, logits)
         return logits
