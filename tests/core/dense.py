@@ -59,8 +59,7 @@ class Dense:
 
     def loss(self, examples, rows, settings, seed):
         """The batch's mean loss with the kernels' own dropout draws, and the tokens that were not dropped."""
-        filters, losses, seen = self.kind.num_filters, [], set()
-        stride = -(-filters // 32) * 32
+        losses, seen = [], set()
         for place, row in enumerate(rows):
             ids, labels = examples.tokens.tolist()[row], examples.labels.tolist()[row]
             key = draw(seed, 2 * place)
@@ -69,7 +68,7 @@ class Dense:
             ]
             seen |= {i for i, kept in zip(ids, present, strict=True) if kept}
             key = draw(seed, 2 * place + 1)
-            draws = [draw(key, bank * stride + f) for bank in range(len(self.filters)) for f in range(filters)]
+            draws = [draw(key, feature) for feature in range(self.kind.features)]
             pooled = self.features(ids, present) * torch.tensor([bits >= settings.dropout * 2**32 for bits in draws])
             logits, smoothing = self.output @ pooled + self.output_bias, settings.label_smoothing
             if examples.multi_label:

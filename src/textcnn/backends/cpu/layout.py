@@ -30,20 +30,17 @@ def round_up(number: int, multiple: int = LANES) -> int:
     return -(-number // multiple) * multiple
 
 
-def shape_of(weights: Weights, lanes: int = LANES) -> Shape:
-    """`lanes` is the number of filters pooled at once."""
+def shape_of(weights: Weights, filters: int, lanes: int = LANES) -> Shape:
+    """For `filters` of each bank, of which `lanes` are pooled at once."""
     banks, columns = [], 0
     for width in weights.widths:
         banks.append((width, columns, *margins(weights.padding, width)))
-        columns += width * weights.num_filters
-    padded = round_up(weights.num_filters, lanes)
+        columns += width * filters
+    padded = round_up(filters, lanes)
     # Pooling reads whole vectors, so past the last filter. An odd number of vectors spreads rows over the cache's sets.
-    stride = (round_up(columns + padded - weights.num_filters) // LANES | 1) * LANES
-    activation = ACTIVATIONS.index(weights.activation)
-    return Shape(
-        np.array(banks, np.int64), weights.num_filters, padded, weights.dim, weights.classes, activation,
-        max(weights.widths), stride,
-    )  # fmt: skip
+    stride = (round_up(columns + padded - filters) // LANES | 1) * LANES
+    activation, gap = ACTIVATIONS.index(weights.activation), max(weights.widths)
+    return Shape(np.array(banks, np.int64), filters, padded, weights.dim, weights.classes, activation, gap, stride)
 
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:

@@ -76,7 +76,7 @@ class CpuScorer:
     def __init__(self, weights: Weights, precision: Precision | None = None) -> None:
         """The table is float32 unless a `precision` is given."""
         self._vectors, self._dtype = weights.vectors, np.dtype(precision.dtype if precision else np.float32)
-        self._shape = shape = layout.shape_of(weights, WIDE if precision else LANES)
+        self._shape = shape = layout.shape_of(weights, weights.num_filters, WIDE if precision else LANES)
         steps = precision.steps if precision else np.ones(weights.features, np.float32)
         by_bank = steps.reshape(len(weights.filters), -1, 1)
         columns = layout.columns_of([bank / step for bank, step in zip(weights.filters, by_bank, strict=True)])

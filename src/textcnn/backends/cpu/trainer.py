@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from textcnn.backends import Examples, Span
-from textcnn.backends.cpu import layout
+from textcnn.backends.cpu import layout, step
 from textcnn.backends.cpu.forward import AHEAD
 from textcnn.backends.cpu.layout import round_up, zeros
 from textcnn.backends.cpu.simd import GROUP, LANES, ROWS
-from textcnn.backends.cpu.step import Batch, Data, Parameters, Recipe, run_steps
+from textcnn.backends.cpu.state import HALVES, Batch, Data, Parameters, Recipe
 from textcnn.backends.cpu.team import new_board
 from textcnn.errors import TextCNNError
 from textcnn.settings import Settings
@@ -24,7 +24,10 @@ class CpuTrainer:
         examples.check(weights)
         self._start, self._examples, self._steps = weights, examples, 0
         self._threads = min(thread_count(n_jobs), MAX_THREADS)
-        self._shape = shape = layout.shape_of(weights)
+        self._shape = shape = layout.shape_of(weights, filters=-(-weights.num_filters // HALVES))
+        bank, number = np.divmod(np.arange(weights.features), weights.num_filters)
+        half, place = np.divmod(number, shape.filters)
+        self._places = (half * len(shape.banks) + bank) * shape.padded_filters + place  # of the features, once padded
         tokens, labels = examples.tokens, examples.labels
         self._data = Data(
             _plain(tokens.ids), _plain(tokens.offsets), _plain(labels.ids), _plain(labels.offsets),
@@ -40,34 +43,44 @@ class CpuTrainer:
             smoothing=settings.label_smoothing,
             multi_label=examples.multi_label,
         )
-        columns, classes = layout.columns_of(weights.filters), round_up(shape.classes)
-        output = layout.pad_features(weights.output, shape)
+        banks = [layout.padded(bank, len(bank), HALVES * shape.filters, shape.dim) for bank in weights.filters]
+        halves = [layout.columns_of(half) for half in zip(*(np.split(bank, HALVES, 1) for bank in banks), strict=True)]
+        filters = np.stack([layout.in_slices(columns, round_up(len(columns))) for columns in halves])
         self._weights = Parameters(
             layout.padded(weights.vectors, len(weights.vectors), round_up(shape.dim)),
-            layout.in_slices(columns, round_up(len(columns))),
-            layout.pad_features(weights.filter_bias[None], shape)[0],
-            layout.padded(output, classes, output.shape[1]),
-            layout.padded(weights.output_bias, classes),
+            layout.padded(filters, *filters.shape),
+            self._spread(weights.filter_bias),
+            self._spread(layout.padded(weights.output, round_up(shape.classes), weights.features)),
+            layout.padded(weights.output_bias, round_up(shape.classes)),
         )
         self._moments = Parameters(*(zeros((2 * len(array), *array.shape[1:])) for array in self._weights))
-        self._batch = self._new_batch()
-        slices, padded_columns, _ = self._weights.filters.shape
+        self._batch = batch = self._new_batch()
+        _, slices, columns, _ = filters.shape
         self._panels = zeros((self._threads, slices * LANES, LANES))
-        shares = 1 if self._threads == 1 else 2 * self._threads
-        self._tasks = np.array([
-            1,
-            shares,
-            padded_columns // LANES,
-            len(self._batch.logits) // GROUP,
-            (output.shape[1] + classes) // LANES,
-            slices,
-            shares if self._recipe.vector_rate else 0,
-        ])  # fmt: skip
+        groups, shares = len(batch.logits) // GROUP, len(batch.shares)
+        tasks = {
+            step.LAY_OUT: 1,
+            step.LOOK_UP: shares,
+            step.CONVOLVE: HALVES * columns // LANES,
+            step.POOL: HALVES * groups,
+            step.SCORE: groups,
+            step.LIST_HITS: len(batch.real) // LANES,
+            step.UPDATE_FILTERS: HALVES * slices,
+            step.UPDATE_REST: shares,
+        }
+        self._tasks = np.array([tasks[phase] for phase in range(len(tasks))])
+
+    def _spread(self, by_feature: np.ndarray) -> np.ndarray:
+        """With the last axis over padded features."""
+        features = HALVES * len(self._shape.banks) * self._shape.padded_filters
+        spread = zeros((*by_feature.shape[:-1], features), by_feature.dtype)
+        spread[..., self._places] = by_feature
+        return spread
 
     def _new_batch(self) -> Batch:
         """Room for the largest batch that any order could make."""
         shape, lengths = self._shape, self._examples.tokens.lengths
-        vocabulary, slices = len(self._weights.vectors), len(self._weights.filters)
+        vocabulary, slices = len(self._weights.vectors), self._weights.filters.shape[1]
         classes, features = self._weights.output.shape
         texts = round_up(min(self._recipe.batch_size, len(lengths)), GROUP)
         self._room = int(np.sort(lengths)[-texts:].sum())
@@ -79,14 +92,16 @@ class CpuTrainer:
             slot_of=np.full(vocabulary, -1, np.int32),
             tokens=zeros((slots,), np.int32),
             used=zeros((1,), np.int64),
+            shares=zeros((self._threads, slots), np.int32),
             last_step=zeros((vocabulary,), np.int64),
             slots=zeros((places,), np.uint32),
             input_slots=zeros((places,), np.uint32),
             starts=zeros((texts + 1,), np.int64),
             inputs=zeros((slices, slots, LANES)),
-            input_gradients=zeros((slices, slots, LANES)),
-            table=zeros((slots, shape.stride)),
-            real=layout.pad_features(np.ones((1, self._start.features)), shape)[0],
+            input_gradients=zeros((HALVES, slices, slots, LANES)),
+            tables=zeros((HALVES, slots, shape.stride)),
+            real=self._spread(np.ones(len(self._places), np.float32)),
+            numbers=self._spread(np.arange(len(self._places), dtype=np.uint32)),
             pooled=zeros((texts * features,)),
             slopes=zeros((texts * features,)),
             winners=zeros((texts * features,), np.int32),
@@ -106,11 +121,11 @@ class CpuTrainer:
             raise ValueError("A batch may not repeat rows.")
         schedule = span.order.astype(np.int64), span.rates.astype(np.float64), span.seeds.astype(np.uint32)
         state = self._shape, self._data, self._recipe, self._weights, self._moments, self._batch
-        board = new_board(self._tasks.max())
+        board = new_board(self._tasks.sum())
         self._batch.losses[:] = 0
 
         def work(thread: int) -> None:
-            run_steps(*state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._panels[thread])
+            step.run_steps(*state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._panels[thread])
 
         share(work, self._threads)
         self._steps += len(span.rates)
@@ -118,16 +133,17 @@ class CpuTrainer:
 
     def weights(self) -> Weights:
         now, shape = self._weights, self._shape
-        columns = now.filters.swapaxes(0, 1).reshape(now.filters.shape[1], -1)[:, : shape.dim]
+        columns = now.filters.swapaxes(1, 2).reshape(HALVES, now.filters.shape[2], -1)[..., : shape.dim]
+        banks = (
+            np.hstack(columns[:, first : first + width * shape.filters].reshape(HALVES, width, shape.filters, -1))
+            for width, first, _, _ in shape.banks
+        )
         return replace(
             self._start,
             vectors=now.vectors[:, : shape.dim].copy(),
-            filters=tuple(
-                columns[first : first + width * shape.filters].reshape(width, shape.filters, shape.dim).copy()
-                for width, first, _, _ in shape.banks
-            ),
-            filter_bias=layout.unpad_features(now.filter_bias[None], shape)[0].copy(),
-            output=layout.unpad_features(now.output[: shape.classes], shape).copy(),
+            filters=tuple(np.ascontiguousarray(bank[:, : self._start.num_filters]) for bank in banks),
+            filter_bias=now.filter_bias[self._places],
+            output=now.output[: shape.classes].take(self._places, axis=1),
             output_bias=now.output_bias[: shape.classes].copy(),
         )
 

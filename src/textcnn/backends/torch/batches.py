@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from textcnn.backends import Examples
-from textcnn.backends.cpu.layout import round_up
 from textcnn.backends.torch.devices import upload
 from textcnn.backends.torch.forward import Convolution, spread
 from textcnn.settings import Settings
@@ -48,8 +47,7 @@ class Batcher:
         self._ids, self._labels = upload(ids, device, torch.int32), self._integers(labels.ids)
         self._offsets, self._label_offsets = self._integers(tokens.offsets), self._integers(labels.offsets)
         self._row_weights = upload(examples.row_weights, device)
-        bank, f = np.divmod(np.arange(weights.features), weights.num_filters)
-        self._feature_draws = self._integers(bank * round_up(weights.num_filters) + f)
+        self._feature_draws = self._integers(np.arange(weights.features))
 
     def _integers(self, array: np.ndarray) -> Tensor:
         return upload(array.astype(np.int64, copy=False), self._device, torch.int64)
