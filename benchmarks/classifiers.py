@@ -106,7 +106,9 @@ def train_fasttext(texts, labels, dev=None, **options):
     with tempfile.TemporaryDirectory() as folder:
         if dev:
             options["autotuneValidationFile"] = write(Path(folder, "dev"), *dev)
-        return fasttext.train_supervised(write(Path(folder, "train"), texts, labels), verbose=0, thread=FASTTEXT_THREADS, **options)
+        return fasttext.train_supervised(
+            write(Path(folder, "train"), texts, labels), verbose=0, thread=FASTTEXT_THREADS, **options
+        )
 
 
 class FastText(Classifier):

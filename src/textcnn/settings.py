@@ -25,7 +25,7 @@ class Settings:
     preset: str = "default"
     variant: str = "non-static"
     vectors: str = "auto"
-    filter_widths: tuple[int, ...] = (1, 2, 3, 4)
+    filter_widths: tuple[int, ...] = (1, 2, 3)
     num_filters: int = 128
     embedding_dim: int = 128
     activation: str = "relu"

@@ -35,14 +35,14 @@ def test_its_methods_agree(classifier):
     probabilities, logits = classifier.predict_proba(TEXTS), classifier.decision_function(TEXTS)
     assert classifier.predict(TEXTS).tolist() == classifier.classes_[probabilities.argmax(axis=1)].tolist() == LABELS
     np.testing.assert_allclose(probabilities, np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True), atol=1e-6)
-    assert classifier.transform(TEXTS).shape == (60, 48)
+    assert classifier.transform(TEXTS).shape == (60, 36)
     assert classifier.score(TEXTS[:4], [*LABELS[:3], "never seen"], sample_weight=[1, 1, 1, 7]) == pytest.approx(0.3)
 
 
 def test_no_texts_give_no_rows(classifier):
     assert classifier.predict([]).shape == (0,)
     assert classifier.predict_proba([]).shape == (0, 3)
-    assert classifier.transform([]).shape == (0, 48)
+    assert classifier.transform([]).shape == (0, 36)
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,9 @@ class CpuTrainer:
         self._batch.losses[:] = 0
 
         def work(thread: int) -> None:
-            step.run_steps(*state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._panels[thread])
+            step.run_steps(
+                *state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._panels[thread]
+            )
 
         share(work, self._threads)
         self._steps += len(span.rates)
