@@ -57,6 +57,8 @@ class Settings:
             # Two classes are soon overfitted; from 32 on, the network needs all its features and freer vectors.
             many = min(1.0, math.log2(classes / 2) / 4)
             settings = replace(settings, dropout=round(0.5 - 0.3 * many, 2), vector_rate=round(0.1 + 0.3 * many, 2))
+            # In a small batch most of very many classes have no row, and Adam's steps for them are noise.
+            settings = replace(settings, batch_size=128) if classes >= 256 else settings
         given = {name: value for name, value in given.items() if value is not None}
         if given.get("optimizer", settings.optimizer) != settings.optimizer:
             given.setdefault("learning_rate", None)  # The two optimisers' rates differ a thousandfold.

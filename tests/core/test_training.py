@@ -183,7 +183,8 @@ def test_the_vote_kernel_sums_what_a_dictionary_would():
     assert 3 < ngrams.classes.lengths.max() <= counting.MAX_VOTES
 
 
-def test_votes_are_naive_bayes_log_odds_weighted_by_rarity():
+def test_votes_are_naive_bayes_log_odds_weighted_by_rarity(monkeypatch):
+    monkeypatch.setattr(counting, "SVM_SHARE", 0)
     tokens, labels, ngrams = counted(np.random.default_rng(1), 2, 1)
     holds = tokens.indicators(12)
     odds = np.diff(MultinomialNB(alpha=0.5).fit(holds, labels).feature_log_prob_, axis=0)[0]
@@ -191,6 +192,25 @@ def test_votes_are_naive_bayes_log_odds_weighted_by_rarity():
     np.testing.assert_allclose(
         np.diff(votes)[:, 0] / (1 - np.log(holds.sum(axis=0)) / np.log(301)) ** 2, odds, atol=0.01
     )
+
+
+def test_the_svm_stops_words_that_always_come_together_from_outvoting_a_better_one(monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=2000)
+    weak, strong = (labels ^ (rng.random(2000) < noise) for noise in (0.3, 0.05))
+    tokens = Ragged.from_lists(
+        [[cue, *range(2 + 6 * bunch, 8 + 6 * bunch)] for cue, bunch in zip(strong, weak, strict=True)]
+    )
+    examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(2000, np.float32))
+
+    def margin():
+        """For a text whose strong cue says 1 and whose six weak ones say 0."""
+        ngrams = counting.NgramCounts(examples, 2, 1, rng).votes(np.ones(2000, bool))
+        return np.diff(Voter(ngrams, 2).add_to(np.zeros((1, 2), np.float32), Ragged.from_lists([range(1, 8)]))).item()
+
+    assert margin() > 0
+    monkeypatch.setattr(counting, "SVM_SHARE", 0)
+    assert margin() < 0
 
 
 def test_the_votes_keep_to_their_size(monkeypatch):

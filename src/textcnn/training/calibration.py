@@ -20,7 +20,7 @@ class Blend:
     """Calibrated logits are `logits / temperature + vote_weight * votes + shift`. The defaults are typical values."""
 
     temperature: float = 1.0
-    vote_weight: float = 0.7
+    vote_weight: float = 0.4
     shift: float = 0.0  # It matters to sigmoids only.
 
     def of(self, logits: np.ndarray, votes: np.ndarray) -> np.ndarray:

@@ -1,15 +1,18 @@
-"""The n-grams' votes, from counts: naive Bayes, with rarer n-grams weighted up."""
+"""The n-grams' votes, from counts: naive Bayes with rarer n-grams weighted up, and for few classes an SVM."""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from sklearn.svm import LinearSVC
 
 from textcnn.backends import Examples
 from textcnn.ngrams import ID_BITS, Ngrams, keys_in
 from textcnn.ragged import Ragged
+from textcnn.threads import serial_blas
 
 MAX_TOKENS = 2_500_000  # Larger data is counted on a sample of its rows.
+SVM_SHARE = 1.0  # How much the SVM's scores spread, over the training rows, as a multiple of naive Bayes's.
 MAX_VOTES = 16  # classes for each n-gram
 MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
 
@@ -21,6 +24,7 @@ class NgramCounts:
         order = rng.permutation(len(examples))
         self._rows = np.sort(order[: 1 + np.searchsorted(np.cumsum(examples.tokens.lengths[order]), MAX_TOKENS)])
         tokens, labels = examples.tokens.take(self._rows), examples.labels.take(self._rows)
+        self._single_label, self._lengths = not examples.multi_label, np.maximum(tokens.lengths, 1)
         keys = keys_in(tokens, longest)
         self._keys, numbers = np.unique(keys[keys > 0], return_inverse=True)
         rows = np.broadcast_to(tokens.row_of_each, keys.shape)[keys > 0]
@@ -43,9 +47,36 @@ class NgramCounts:
         # Up to a constant for each n-gram, which is the same for all classes, that is:
         evidence = np.log1p(counts.data / share[label])
         evidence *= (1 - np.log(rows_with[kept][ngram]) / np.log(counted.sum() + 1)) ** 2
-        keys, frequency = self._keys[kept][ngram], rows_with[kept][ngram]
-        votes = _strongest(keys, label, evidence, frequency, counts.shape[1])
+        if self._single_label and counts.shape[1] <= MAX_VOTES + 1:
+            table = sparse.coo_array((evidence, counts.coords), counts.shape).toarray()
+            common = rows_with[kept] > 1
+            table[common] += self._correction(kept[common], counted > 0, table[common])
+            ngram, label = (table := table - table.min(axis=1, keepdims=True)).nonzero()
+            evidence = table[ngram, label]
+        votes = _strongest(self._keys[kept][ngram], label, evidence, rows_with[kept][ngram], counts.shape[1])
         return votes if earlier is None else _merged(votes, earlier, counts.shape[1])
+
+    def _correction(self, ngrams: np.ndarray, counted: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+        """(n-grams, classes): a linear SVM's weights, on the scale of `evidence`.
+
+        Naive Bayes counts n-grams that go together again and again, which misleads it most on long texts. An SVM on
+        features scaled by their log-count ratios (Wang and Manning, 2012) does not.
+        """
+        holds, labels = self._holds[ngrams][:, counted], self._labels[counted]
+        counts = (holds @ labels).toarray() + 1
+        ratios = np.ptp(np.log(counts / counts.sum(axis=0)), axis=1) + 0.1
+        texts = (sparse.diags_array(self._lengths[counted] ** -0.5) @ holds.T).tocsr()
+        correction = np.zeros_like(evidence)
+        if len(np.unique(labels.indices)) < 2 or not texts.nnz:
+            return correction
+        features = sparse.csr_array(texts @ sparse.diags_array(ratios))
+        features.data /= np.sqrt(np.square(features.data).sum() / features.shape[0])
+        features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
+        with serial_blas():  # The primal solver draws no random numbers, which liblinear shares between threads.
+            svm = LinearSVC(C=0.5, dual=False, tol=0.01).fit(features, labels.indices, labels.data)
+        correction[:, svm.classes_[-len(svm.coef_) :]] = svm.coef_.T * ratios[:, None]
+        ours, theirs = ((texts @ table).std(axis=1).mean() for table in (evidence, correction))
+        return correction * (SVM_SHARE * ours / max(theirs, 1e-12))
 
 
 def _strongest(keys: np.ndarray, labels: np.ndarray, evidence: np.ndarray, rank: np.ndarray, classes: int) -> Ngrams:

@@ -24,7 +24,8 @@ def adapted(settings: Settings, rows: int) -> Settings:
 
 
 def rate_for(settings: Settings) -> float:
-    return settings.learning_rate or (3e-3 if settings.optimizer == "adam" else 1.0)
+    for_adam = 3e-3 * min(2, (settings.batch_size / 32) ** 0.5)
+    return settings.learning_rate or (for_adam if settings.optimizer == "adam" else 1.0)
 
 
 def continued_settings(model: Model, given: dict[str, Any]) -> Settings:

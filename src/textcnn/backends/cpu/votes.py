@@ -7,7 +7,6 @@ from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM
 
-
 _TEXTS_AT_ONCE = 16  # Enough that what one pass asks of memory has arrived when the next needs it.
 
 
