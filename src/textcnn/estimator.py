@@ -135,8 +135,9 @@ class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._model.probabilities(X, self.n_jobs, self.device)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Logits, (texts, classes)."""
-        return self._model.logits(X, self.n_jobs, self.device)
+        """Logits, (texts, classes). For two classes, as scikit-learn requires: the second's log-odds, (texts,)."""
+        logits = self._model.logits(X, self.n_jobs, self.device)
+        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 and not self._model.labels.multi_label else logits
 
     def transform(self, X: Any) -> np.ndarray:
         """Sentence vectors, (texts, filters)."""

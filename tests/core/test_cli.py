@@ -60,6 +60,13 @@ def test_a_pipe_is_answered_line_by_line_and_may_close_early(model_path):
         assert "rror" not in process.communicate("refund\n" * 100)[1]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+def test_escape_codes_in_a_text_do_not_reach_a_terminal(model_path):
+    screen, terminal = os.openpty()
+    subprocess.run([*COMMAND, "predict", model_path], input=b"refund \x1b[2J\n", stdout=terminal, check=True)
+    assert rb"refund \x1b[2J,billing" in os.read(screen, 1000)
+
+
 def test_predicting_imports_nothing_heavy(model_path):
     imports = textcnn("predict", model_path, stdin="refund\n", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = set(re.findall(r"\| +(\S+)$", imports, re.MULTILINE))

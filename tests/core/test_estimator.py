@@ -15,7 +15,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
 from support import CUES, FILLER, ROOT, SMALL, fitted, tickets, with_positive_biases
@@ -108,6 +108,14 @@ def test_it_works_in_pipelines_searches_clones_and_pickles(classifier):
     assert digest(pickle.loads(pickle.dumps(classifier))) == digest(classifier)
     with pytest.raises(NotFittedError):
         clone(classifier).predict(TEXTS)
+
+
+def test_with_two_classes_the_decision_function_is_log_odds_as_scorers_expect():
+    texts, labels = tickets()
+    labels, classifier = np.array(labels) == "login", TextCNNClassifier(**SMALL)
+    assert cross_val_score(classifier, texts, labels, cv=2, scoring="roc_auc").min() > 0.99
+    odds = classifier.fit(texts, labels).decision_function(TEXTS)
+    np.testing.assert_allclose(1 / (1 + np.exp(-odds)), classifier.predict_proba(TEXTS)[:, 1], atol=1e-6)
 
 
 def test_threads_train_and_predict_at_once(classifier, model_path):

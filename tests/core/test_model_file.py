@@ -46,6 +46,15 @@ def test_saving_loses_nothing(kind, classifier, multi_label_classifier, tmp_path
     assert (again.settings, again.record, again.labels) == (model.settings, model.record, model.labels)
 
 
+@pytest.mark.parametrize(("name", "tolerance"), [("format-1.model", 1e-3), ("format-1-int8.model", 2e-2)])
+def test_files_of_each_released_format_still_open(name, tolerance):
+    classifier, texts = load(Path(__file__).with_name(name)), ["my refund please", "배송 password"]
+    expected = [[0.4250, 0.0788, 0.0601], [0.4303, 0.8313, 0.9444]]
+    np.testing.assert_allclose(classifier.predict_proba(texts), expected, atol=tolerance)
+    assert classifier.predict(texts) == [["billing"], ["billing", "login", "shipping"]]
+    assert classifier.model_.record.best_epoch == 300
+
+
 def test_a_loaded_estimator_has_its_parameters(classifier, model_path):
     assert load(model_path).get_params() == classifier.get_params()
 

@@ -1,5 +1,7 @@
 """The command line. Each verb's module imports the library only when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -24,6 +26,9 @@ for module in (train, evaluate, predict, explain, embed, cv, inspect, export, se
 
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # No verb uses a second BLAS thread, so none is started.
+    # Numba's import makes many lasting objects. Sweeping them, on the way and at exit, took a quarter of a start.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     show_notices()
     try:
         app()

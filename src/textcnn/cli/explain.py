@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from textcnn.cli.options import AsJson, ModelPath
-from textcnn.cli.terminal import harmless, print_json, print_table
+from textcnn.cli.terminal import print_json, print_table
+from textcnn.controls import harmless
 
 if TYPE_CHECKING:
     from textcnn.model.explanation import Explanation

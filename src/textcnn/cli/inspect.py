@@ -6,7 +6,8 @@ from typer import Option
 
 from textcnn.cli.options import AsJson, ModelPath, Reading
 from textcnn.cli.rows import rows_for
-from textcnn.cli.terminal import harmless, print_json, print_table, say
+from textcnn.cli.terminal import print_json, print_table, say
+from textcnn.controls import harmless
 
 if TYPE_CHECKING:
     from textcnn.model import Model

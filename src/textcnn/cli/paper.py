@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from textcnn.cli.options import AsJson, Machine, Seed
-from textcnn.cli.terminal import harmless, print_json, print_table, progress_bar, say
+from textcnn.cli.terminal import print_json, print_table, progress_bar, say
+from textcnn.controls import harmless
 from textcnn.paper.published import DATASETS, chosen
 from textcnn.settings import VARIANTS, Settings
 

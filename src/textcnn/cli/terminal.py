@@ -2,18 +2,12 @@
 
 import json
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def harmless(text: Any) -> str:
-    """With control characters spelled out, apart from line feeds."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+from textcnn.controls import CONTROLS, harmless
 
 
 def say(message: str) -> None:
@@ -21,7 +15,7 @@ def say(message: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, indent=2, ensure_ascii=False)))
+    print(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, indent=2, ensure_ascii=False)))
 
 
 class _Notices(logging.Handler):

@@ -12,6 +12,7 @@ from typing import IO, Protocol
 import pyarrow as pa
 
 from textcnn.atomic import replacing
+from textcnn.controls import harmless
 from textcnn.data.arrays import conformed, contiguous, merged_schema
 from textcnn.data.formats import FORMATS, Results, check_fits_excel, delimited
 from textcnn.data.names import fold, listing, unused
@@ -101,7 +102,8 @@ class _StandardOutput:
         columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in self.own]
         batch = _batch(pa.table([*columns, *added.values()], self.names))
         sys.stdout.flush()
-        sys.stdout.buffer.write(delimited(batch, ",", first, self.verbatim))
+        lines = delimited(batch, ",", first, self.verbatim)
+        sys.stdout.buffer.write(harmless(lines.decode()).encode() if sys.stdout.isatty() else lines)
         sys.stdout.buffer.flush()
 
 

@@ -12,7 +12,7 @@ from textcnn.weights import Weights
 
 _PRIOR_SPREAD = np.array([0.5, 0.7, 2.0])  # Of the log temperature, the log vote weight and the shift.
 _THRESHOLDS = np.geomspace(0.02, 0.9, 48).astype(np.float32)
-_TRUST = 30  # With this many dev rows, a class's own threshold counts as much as the common one.
+_TRUST = 30  # With this many dev rows, the threshold that is best on them counts as much as the usual one.
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,13 @@ def thresholds_for(logits: np.ndarray, dev: Examples) -> np.ndarray:
     common = _middle_of_best(
         hits.sum(axis=1, keepdims=True) / np.maximum(chosen.sum(axis=1, keepdims=True) + rows.sum(), 1)
     )
-    own, trust = _middle_of_best(hits / np.maximum(chosen + rows, 1)), rows / (rows + _TRUST)
-    return (own**trust * common ** (1 - trust)).astype(np.float32)
+    common = _drawn_towards(0.5, common, rows.sum())
+    return _drawn_towards(common, _middle_of_best(hits / np.maximum(chosen + rows, 1)), rows).astype(np.float32)
+
+
+def _drawn_towards(usual: np.ndarray | float, best: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    trust = rows / (rows + _TRUST)
+    return best**trust * usual ** (1 - trust)
 
 
 def _middle_of_best(scores: np.ndarray) -> np.ndarray:

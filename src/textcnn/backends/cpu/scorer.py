@@ -112,7 +112,8 @@ class CpuScorer:
         slots = np.zeros(len(tokens.ids) + (texts + 1) * self._shape.gap + AHEAD, np.uint32)
         with self._lock:
             table = self._table_for(tokens, slots)
-        pooled = zeros((rows * len(self._head[0]),))
+        features = len(self._head[0])  # For one text, aligning the array would cost more than it saves.
+        pooled = np.zeros(features, np.float32) if texts == 1 else zeros((rows * features,))
         logits = np.empty((texts + ROWS, self._shape.classes), np.float32)
         _forward(self._shape, table, slots, tokens.offsets, *self._head, pooled, winners, logits)
         return logits[:texts], pooled
