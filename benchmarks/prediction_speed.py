@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -123,12 +124,14 @@ def files():
     table = pa.table({"id": np.arange(len(texts)), "text": texts})
     pyarrow.csv.write_csv(table, FOLDER / "in.csv")
     pyarrow.parquet.write_table(table, FOLDER / "in.parquet")
-    for kind in ("csv", "parquet"):
-        command = partial(run, TEXTCNN, "predict", path, FOLDER / f"in.{kind}", "-o", FOLDER / f"out.{kind}")
-        times = best_of(3, memory=partial(textcnn.load(path).predict, texts), file=command)
-        row(
-            f"{kind} to {kind}", *(f"{time:.2f} s" for time in times.values()), f"{times['memory'] / times['file']:.2f}"
+    for kind, threads in product(("csv", "parquet"), (1, 2)):
+        files = FOLDER / f"in.{kind}", "-o", FOLDER / f"out.{kind}"
+        times = best_of(
+            3,
+            memory=partial(textcnn.load(path).set_params(n_jobs=threads).predict, texts),
+            file=partial(run, TEXTCNN, "predict", path, *files, "--threads", threads),
         )
+        row(kind, threads, *(f"{time:.2f} s" for time in times.values()), f"{times['memory'] / times['file']:.2f}")
 
 
 def start_up():

@@ -85,5 +85,5 @@ def _may_join(character: str) -> bool:
 
 @cache
 def _seconds() -> set[str]:
-    pairs = (unicodedata.decomposition(chr(point)).split() for point in range(0x20000))
+    pairs = map(str.split, filter(None, map(unicodedata.decomposition, map(chr, range(0x20000)))))
     return {chr(int(pair[1], 16)) for pair in pairs if len(pair) == 2 and not pair[0].startswith("<")}

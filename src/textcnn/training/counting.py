@@ -42,11 +42,10 @@ class NgramCounts:
         kept = np.flatnonzero(rows_with > (self._keys >> 2 * ID_BITS > 0))
         counts = (self._holds[kept] @ (sparse.diags_array(counted) @ self._labels)).tocoo()
         ngram, label = counts.coords
-        share = np.bincount(label, counts.data, counts.shape[1]) / max(counts.data.sum(), 1e-9)
-        # Naive Bayes's log-likelihood with one pseudo-count, spread over the classes by their share of all counts.
-        # Up to a constant for each n-gram, which is the same for all classes, that is:
-        evidence = np.log1p(counts.data / share[label])
-        evidence *= (1 - np.log(rows_with[kept][ngram]) / np.log(counted.sum() + 1)) ** 2
+        if self._single_label:
+            evidence = _naive_bayes(counts, rows_with[kept][ngram], counted.sum())
+        else:
+            evidence = _lift(counts.data, rows_with[kept][ngram], (counted @ self._labels)[label] / counted.sum())
         if self._single_label and counts.shape[1] <= MAX_VOTES + 1:
             table = sparse.coo_array((evidence, counts.coords), counts.shape).toarray()
             common = rows_with[kept] > 1
@@ -77,6 +76,21 @@ class NgramCounts:
         correction[:, svm.classes_[-len(svm.coef_) :]] = svm.coef_.T * ratios[:, None]
         ours, theirs = ((texts @ table).std(axis=1).mean() for table in (evidence, correction))
         return correction * (SVM_SHARE * ours / max(theirs, 1e-12))
+
+
+def _naive_bayes(counts: sparse.coo_array, rows_with: np.ndarray, rows: float) -> np.ndarray:
+    """For each count: the log-likelihood, up to a constant for its n-gram, times the n-gram's squared rarity.
+
+    One pseudo-count is spread over the classes by their share of all counts.
+    """
+    label = counts.coords[1]
+    share = np.bincount(label, counts.data, counts.shape[1]) / max(counts.data.sum(), 1e-9)
+    return np.log1p(counts.data / share[label]) * (1 - np.log(rows_with) / np.log(rows + 1)) ** 2
+
+
+def _lift(counts: np.ndarray, rows_with: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """With several labels a text: the log of how much likelier the n-gram makes the label, shrunk for low counts."""
+    return np.maximum(0, np.log((counts / prior + 5) / (rows_with + 5))) * counts / (counts + 1)
 
 
 def _strongest(keys: np.ndarray, labels: np.ndarray, evidence: np.ndarray, rank: np.ndarray, classes: int) -> Ngrams:
