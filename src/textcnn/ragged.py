@@ -39,6 +39,10 @@ class Ragged:
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
+    def has_empty_row(self) -> bool:
+        return not len(self.ids) if len(self.offsets) == 2 else not self.lengths.all()  # One row is the hurried case.
+
+    @property
     def row_of_each(self) -> np.ndarray:
         """For each id, the row that holds it."""
         return np.repeat(np.arange(len(self)), self.lengths)

@@ -138,8 +138,8 @@ class Model:
         logits = self.scorer(device).logits(tokens)
         if self._voter:
             self._voter.add_to(logits, tokens)
-        if not self.labels.multi_label and np.count_nonzero(lengths := tokens.lengths) < len(lengths):
-            logits[lengths == 0] *= EMPTY_DAMPING
+        if not self.labels.multi_label and tokens.has_empty_row:
+            logits[tokens.lengths == 0] *= EMPTY_DAMPING
         return logits
 
     def map_tokens(self, function: Callable[[Ragged], Result], texts: Any, n_jobs: int | None = None) -> list[Result]:

@@ -59,12 +59,10 @@ def _repaired(text: Any, row: int) -> str:
 def utf8_of(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     """The array's own bytes, and the int64 offsets (texts + 1,) of its texts in them."""
     _, offsets, data = texts.buffers()
-    data = np.frombuffer(data or b"", np.uint8)
-    offsets = (
-        np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset) if len(texts) else np.zeros(1, np.int64)
-    )
-    data.flags.writeable = offsets.flags.writeable = False  # Numba compiles once for each kind of array.
-    return data, offsets
+    # Always read-only, as Numba compiles once for each kind of array.
+    data = np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)
+    offsets = memoryview(offsets if len(texts) else bytes(8 * (texts.offset + 1))).toreadonly()
+    return data, np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
 
 
 def blocks_of(texts: pa.LargeStringArray) -> list[pa.LargeStringArray]:
