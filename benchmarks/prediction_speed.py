@@ -23,6 +23,7 @@ from timing import TEXTCNN, best_of, row, run, run_sections, seconds
 import textcnn
 from textcnn.model import load_model, save_model
 from textcnn.model.quantization import quantized
+from textcnn.text.strings import as_texts, blocks_of
 
 FOLDER = Path((_folder := tempfile.TemporaryDirectory()).name)
 
@@ -103,6 +104,29 @@ def same_network():
         compare(f"{title}, two threads", path, texts, 2, **others)
 
 
+def limit():
+    """Where one thread's time goes, and the table's bytes a second beside a plain scan of an array as large."""
+    model, blocks = load_model(model_file("mr")), blocks_of(as_texts(unseen_english()))
+    tokens = [model.tokenizer.encode_block(block) for block in blocks]
+    ids, row_bytes = (
+        np.concatenate([part.ids for part in tokens]),
+        2 * sum(bank[..., 0].size for bank in model.weights.filters),
+    )
+    array = np.ones(len(np.unique(ids)) * row_bytes, np.int8)
+    times = best_of(
+        5,
+        tokens=lambda: [model.tokenizer.encode_block(block) for block in blocks],
+        network=lambda: [model.scorer().logits(part) for part in tokens],
+        with_votes=lambda: [model.token_logits(part) for part in tokens],
+        scan=array.max,
+    )
+    row(*(f"{name} {times[name] * 10:.2f} µs a text" for name in ("tokens", "network", "with_votes")))
+    row(
+        f"table {len(ids) * row_bytes / times['network'] / 1e9:.0f} GB/s",
+        f"scan {len(array) / times['scan'] / 1e9:.0f} GB/s",
+    )
+
+
 def one_text():
     texts, classifier = unseen_english()[:5000], textcnn.load(model_file("mr"))
     session, encode = peers.onnx_session(classifier.model_.weights, 1), classifier.model_.tokenizer.library.encode
@@ -155,4 +179,4 @@ def start_up():
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    run_sections(english, korean_and_chinese, same_network, one_text, files, start_up)
+    run_sections(english, korean_and_chinese, same_network, limit, one_text, files, start_up)

@@ -14,6 +14,7 @@ from timing import best_of, row, run_sections
 
 from textcnn.backends import Examples, Span, open_trainer
 from textcnn.settings import Settings
+from textcnn.threads import serial_blas
 from textcnn.training.recipe import starting_weights
 from textcnn.training.rows import training_rows
 from textcnn.vectors.embedding import embedding_for
@@ -48,7 +49,13 @@ def epoch():
             times |= best_of(4, contended=ours(2))
         finally:
             busy.kill()
+    batches = np.array_split(np.arange(8650), 8650 // 50)
+    operations = sum(len(set(examples.tokens.take(batch).ids)) for batch in batches) * 2 * 300 * 1200
+    square = rng.random((2048, 2048), np.float32)
+    with serial_blas():
+        times["limit"] = operations / (2 * 2048**3) * best_of(5, product=lambda: square @ square)["product"]
     titles = {
+        "limit": "the matrix product alone, one thread, at OpenBLAS's rate on large matrices",
         "two": "textcnn, two threads",
         "one": "textcnn, one thread",
         "contended": "textcnn, two threads beside a busy process",

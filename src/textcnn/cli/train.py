@@ -48,6 +48,8 @@ def train(
     check_writable(output)
     if tune and start_path:
         raise TextCNNError("--tune searches for a new network and --from keeps an old one. Give one of the two.")
+    if start_path and (training.preset or training.vectors or training.embedding_dim):
+        raise TextCNNError("--from keeps the model's own preset and vectors. Leave out the options that set them.")
     start = load_model(start_path) if start_path else None
     if start:
         labelled = labelled_for(data, reading, start.labels, start.record.columns)[0]
