@@ -101,8 +101,7 @@ def train(
                 job.note("Epoch %d of %d: loss %.4f%s", epoch + 1, epochs, loss, f", dev {score:.2%}" if dev else "")
             top = max(earlier.dev_score or 0 for earlier in curve)
             # As Adam's rate falls, later epochs tend to be better, so an earlier one must win by more than chance.
-            chance = (top * (1 - top) / len(dev)) ** 0.5 if dev and settings.optimizer == "adam" else 0
-            if (score or 0) >= top - chance:
+            if (score or 0) >= top - (_chance(top, len(dev)) if dev and settings.optimizer == "adam" else 0):
                 best = Outcome(weights, tokens, (), epoch + 1, logits)
     except KeyboardInterrupt:
         if best is None:
@@ -110,6 +109,11 @@ def train(
         return replace(best, curve=tuple(curve), interrupted=True)
     assert best is not None
     return replace(best, curve=tuple(curve))
+
+
+def _chance(accuracy: float, rows: int) -> float:
+    """One standard error, and at least two rows."""
+    return max((accuracy * (1 - accuracy) / rows) ** 0.5, 2.001 / rows)
 
 
 def _narrowed(

@@ -137,7 +137,9 @@ class CpuTrainer:
         now, shape = self._weights, self._shape
         columns = now.filters.swapaxes(1, 2).reshape(HALVES, now.filters.shape[2], -1)[..., : shape.dim]
         banks = (
-            np.hstack(columns[:, first : first + width * shape.filters].reshape(HALVES, width, shape.filters, -1))
+            np.hstack(
+                [half[first : first + width * shape.filters].reshape(width, shape.filters, -1) for half in columns]
+            )
             for width, first, _, _ in shape.banks
         )
         return replace(
