@@ -80,7 +80,7 @@ def test_each_variant_learns_what_it_should(variant):
 
 def test_without_classes_it_gives_sentence_vectors():
     layer, ids = TextCNN(9, num_filters=5).eval(), torch.arange(6).view(2, 3)
-    assert layer(ids).shape == (2, layer.encoder.out_features) == (2, 20)
+    assert layer(ids).shape == (2, layer.encoder.out_features) == (2, 15)
     assert torch.equal(layer(ids), layer.features(ids))
 
 

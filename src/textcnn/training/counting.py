@@ -72,7 +72,7 @@ class NgramCounts:
         features.data /= np.sqrt(np.square(features.data).sum() / features.shape[0])
         features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
         with serial_blas():  # The primal solver draws no random numbers, which liblinear shares between threads.
-            svm = LinearSVC(C=0.5, dual=False, tol=0.01).fit(features, labels.indices, labels.data)
+            svm = LinearSVC(C=0.5, dual=False, tol=0.01, random_state=0).fit(features, labels.indices, labels.data)
         correction[:, svm.classes_[-len(svm.coef_) :]] = svm.coef_.T * ratios[:, None]
         ours, theirs = ((texts @ table).std(axis=1).mean() for table in (evidence, correction))
         return correction * (SVM_SHARE * ours / max(theirs, 1e-12))
