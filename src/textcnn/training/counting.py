@@ -11,7 +11,7 @@ from textcnn.ngrams import ID_BITS, Ngrams, keys_in
 from textcnn.ragged import Ragged
 from textcnn.threads import serial_blas
 
-MAX_TOKENS = 2_500_000  # Larger data is counted on a sample of its rows.
+MAX_TOKENS = 1_600_000  # Larger data is counted on a sample of its rows.
 SVM_SHARE = 1.0  # How much the SVM's scores spread, over the training rows, as a multiple of naive Bayes's.
 MAX_VOTES = 16  # classes for each n-gram
 MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
