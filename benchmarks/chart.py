@@ -37,7 +37,7 @@ def main():
         point = len(texts) / time, 100 * np.mean([run[key] for task in PAPER for run in runs[task]])
         row(name, f"{point[0]:,.0f} texts/s", f"{point[1]:.1f}%")
         axes.scatter(*point, s=60, color="#2f78c4" if "textcnn" in name else "#777")
-        offset = (0, -17) if "int8" in name else (0, 9)
+        offset = (0, -17) if name in ("textcnn, int8", "fasttext") else (0, 9)
         axes.annotate(titles.get(name, name), point, xytext=offset, textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Texts a second, from raw strings, on one core")
     axes.set(ylabel="Mean accuracy on the paper's seven sets (%)")
