@@ -156,8 +156,8 @@ def test_bad_rows_never_reach_a_kernel():
             trainer.run(Span(np.array(order), np.ones(1), np.zeros(1, np.uint32)))
 
 
-def test_kernels_compiled_for_a_plain_processor_give_the_same_results(tmp_path):
+def test_kernels_compiled_for_a_plain_processor_give_the_same_results():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "two_threads and relu or full_table"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert "3 passed" in result.stdout, result.stdout
+    assert result.returncode == 0, result.stdout  # Not 0 either if no test was selected.

@@ -7,7 +7,16 @@ from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.optimizers import Rule, update
 from textcnn.backends.cpu.simd import GROUP, LANES, add_scaled, fma, load, splat, store, total, zero_tile
 from textcnn.backends.cpu.state import HALVES, Batch, Parameters
-from textcnn.jit import part, prefetch
+from textcnn.jit import inlined, part, prefetch
+
+
+@inlined
+def _summed(gradients: np.ndarray, first: int, stride: int, texts: int) -> np.ndarray:
+    """LANES gradients, summed over the texts: those of their biases."""
+    gradient = splat(0.0)
+    for text in range(texts):
+        gradient = gradient + load(gradients, text * stride + first)
+    return gradient
 
 
 @part
@@ -29,10 +38,7 @@ def list_hits(rule: Rule, weights: Parameters, moments: Parameters, batch: Batch
             slopes[count], windows[count] = batch.slopes[place], batch.winners[place]
             count += np.uint64(batch.slopes[place] != 0)
         batch.hit_counts[f] = count
-    gradient = splat(0.0)
-    for text in range(texts):
-        gradient = gradient + load(batch.slopes, text * features + first)
-    update(rule, weights.filter_bias, moments.filter_bias, first, gradient, 1.0)
+    update(rule, weights.filter_bias, moments.filter_bias, first, _summed(batch.slopes, first, features, texts), 1.0)
 
 
 @part
@@ -56,10 +62,7 @@ def update_output(
             for at in range(label * features, (label + 1) * features, LANES):
                 store(weights.output, at, load(weights.output, at) * (max_norm / norm))
     if first % LANES == 0:
-        gradient = splat(0.0)
-        for text in range(texts):
-            gradient = gradient + load(batch.errors, text * stride + first)
-        update(rule, weights.output_bias, moments.output_bias, first, gradient, 1.0)
+        update(rule, weights.output_bias, moments.output_bias, first, _summed(batch.errors, first, stride, texts), 1.0)
 
 
 @part
