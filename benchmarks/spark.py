@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from corpora import load, unseen_english
 from pyspark.sql import SparkSession
+from timing import best_of
 
 from textcnn import TextCNNClassifier
 from textcnn.deploy.spark import with_predictions
@@ -21,12 +21,7 @@ from textcnn.threads import thread_count
 
 def best_time(work):
     """Of two runs; the first also starts workers and fills caches."""
-    times = []
-    for _ in range(2):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return min(times)
+    return best_of(2, work=work)["work"]
 
 
 def main():
