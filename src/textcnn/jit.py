@@ -7,10 +7,12 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, event
@@ -24,7 +26,10 @@ Built = tuple[Any, Callable[..., Any]]  # What an intrinsic returns: its signatu
 # Kernels allocate nothing, so they go without reference counts (`_nrt`), which threads would contend for.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
-_SOURCES = ("jit.py", "ngrams.py", "settings.py", "text/kernels.py", "backends/__init__.py", "backends/cpu/*.py")
+_SOURCES = (
+    "halves.py", "jit.py", "ngrams.py", "settings.py", "text/kernels.py", "text/memo.py",
+    "backends/__init__.py", "backends/cpu/*.py",
+)  # fmt: skip
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -52,6 +57,14 @@ def inlined(function: Callable[..., Any]) -> Any:
 def intrinsic(function: Callable[..., Any]) -> Any:
     """A function that emits LLVM instructions. Constants reach it with their values."""
     return extending.intrinsic(prefer_literal=True)(function)
+
+
+def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """Zeros that start on a cache line. Memory is taken from the system as it is first written."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 128, np.uint8)
+    start = -raw.ctypes.data % 128
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:

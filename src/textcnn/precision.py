@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from textcnn.halves import widened
 from textcnn.weights import Weights
 
 PROBABILITY_ERROR = 1e-3
@@ -40,8 +41,8 @@ def sixteen_bits(weights: Weights) -> Precision | None:
     """Steps at which no window's sum can overflow; None if they are too coarse for PROBABILITY_ERROR."""
     longest = max(
         np.einsum("ij,ij->i", block, block).max() ** 0.5
-        for start in range(0, len(weights.vectors), 4096)
-        for block in [weights.vectors[start : start + 4096].astype(np.float32)]
+        for start in range(0, len(weights.vectors), 1024)
+        for block in [widened(weights.vectors[start : start + 1024])]
     )
     # By Cauchy and Schwarz, a tap's product with any vector is at most the product of their lengths.
     reach = np.concatenate([longest * np.linalg.norm(bank, axis=2).sum(axis=0) for bank in weights.filters])

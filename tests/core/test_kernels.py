@@ -12,6 +12,7 @@ from textcnn.backends import Examples, Span
 from textcnn.backends.cpu import scorer
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.trainer import CpuTrainer
+from textcnn.halves import widened
 from textcnn.precision import sixteen_bits
 from textcnn.ragged import Ragged
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS, Settings
@@ -161,3 +162,9 @@ def test_kernels_compiled_for_a_plain_processor_give_the_same_results():
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "two_threads and relu or full_table"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout  # Not 0 either if no test was selected.
+
+
+def test_every_finite_half_is_widened_exactly():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)].reshape(-1, 8).T
+    assert widened(halves).tobytes() == halves.astype(np.float32).tobytes()

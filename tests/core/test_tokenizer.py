@@ -55,6 +55,22 @@ def test_it_does_so_for_every_pair_of_tricky_characters_in_a_vocabulary_that_tel
 
 
 @pytest.mark.parametrize("name", SPECS)
+def test_remembered_chunks_are_told_apart_at_every_length_and_when_their_hashes_collide(name):
+    rng = np.random.default_rng(0)
+    alike = ["ab" * 9, "a" * 18, "a\0" * 9, "a," * 9, "한" * 6]
+    chunks = [word[:size] + end for word in alike for size in range(19) for end in ("", "b", "\0")]
+    chunks += map("".join, rng.choice([*"abcdefghij,"], (20_000, 6)))
+    texts = [
+        " ".join(chunks[index] for index in rng.integers(rng.choice([285, len(chunks)]), size=size))
+        for size in rng.integers(12, size=6000)
+    ]
+    tokenizer = Tokenizer.from_spec(extended(SPECS[name], missing_pieces(SPECS[name], as_texts(texts))))
+    expected = [tokenizer.library.encode(text).ids for text in texts]
+    for _ in range(2):
+        assert tokenizer.encode(as_texts(texts), 2).tolist() == expected
+
+
+@pytest.mark.parametrize("name", SPECS)
 def test_composed_and_decomposed_text_are_the_same(name):
     text = "café 한국어"
     assert pieces(TOKENIZERS[name], unicodedata.normalize("NFD", text)) == pieces(TOKENIZERS[name], text)

@@ -1,5 +1,6 @@
 """The library's ids at many times its speed, for word-level, WordPiece and Unigram tokenizers with the usual rules."""
 
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -11,16 +12,26 @@ from textcnn.ragged import Ragged
 from textcnn.text import kernels
 from textcnn.text.alphabet import Alphabet, word_mark
 from textcnn.text.kernels import Lexicon, Scratch
+from textcnn.text.memo import MAX_IDS, new_memo
 from textcnn.text.rules import Spec
 from textcnn.text.strings import utf8_of
 
 _MODELS = {"WordLevel": kernels.WORD_LEVEL, "WordPiece": kernels.WORD_PIECE, "Unigram": kernels.UNIGRAM}
 _CACHED_CHUNKS, _CACHED_LENGTH = 20_000, 40
+_BYTES_PER_ASK = 2000  # The kernel reads about this many while the library normalises one chunk.
+_SHORT = 4096  # bytes
 
 
 def can_compile(spec: Spec) -> bool:
     model = spec["model"]
     return model["type"] in _MODELS and not model.get("byte_fallback") and word_mark(spec) is not None
+
+
+class _Desk(threading.local):
+    """What each thread keeps between calls."""
+
+    def __init__(self) -> None:
+        self.memo, self.room = new_memo(), (_scratch(_SHORT), _left(_SHORT))
 
 
 class CompiledEncoder:
@@ -29,24 +40,23 @@ class CompiledEncoder:
         self._mark = ord(self._alphabet.mark or "\0")
         self._lexicon = _lexicon_of(spec["model"], pieces, unknown)
         self._cached_split = lru_cache(_CACHED_CHUNKS)(self._alphabet.split)
+        self._desk = _Desk()
 
     def __call__(self, texts: pa.LargeStringArray) -> Ragged:
         data, offsets = utf8_of(texts)
         size, alphabet = int(offsets[-1] - offsets[0]), self._alphabet
         # A word has at most one id a byte, and one for its mark.
-        ids, ends = np.empty(2 * size, np.int32), np.zeros(len(offsets), np.int64)
-        longest = size if len(offsets) < 3 else int(np.diff(offsets).max())
-        scratch, left = _scratch(longest), np.empty((size // 2 + len(offsets), 4), np.int64)
+        ids, ends = np.empty(2 * size + MAX_IDS, np.int32), np.zeros(len(offsets), np.int64)
+        scratch, left = self._desk.room if size <= _SHORT else (_scratch(np.diff(offsets).max()), _left(size))
+        rules = self._lexicon, scratch, alphabet.codes, alphabet.records, self._mark, self._desk.memo
         while True:
-            count = kernels.encode_texts(
-                self._lexicon, scratch, alphabet.codes, alphabet.records, self._mark, data, offsets, ids, ends, left
-            )
+            count = kernels.encode_texts(*rules, data, offsets, ids, ends, left)
             tokens = Ragged(ids[: ends[-1]], ends)
             if not count:
                 return tokens
             view = data.data
-            chunks = [str(view[start:end], "utf-8") for start, end in left[:count, :2].tolist()]
-            if not alphabet.learn("".join(chunks)):
+            chunks = [str(view[start:end], "utf-8") for start, end in zip(*left[:count, :2].T.tolist(), strict=True)]
+            if not alphabet.learn("".join(chunks)) or count < size // _BYTES_PER_ASK:
                 break
         extra = self._encode_chunks(chunks)
         merged = np.insert(tokens.ids, np.repeat(left[:count, 2], extra.lengths), extra.ids)
@@ -67,8 +77,13 @@ class CompiledEncoder:
 def _scratch(size: int) -> Scratch:
     places = 3 * size + 3
     return Scratch(
-        np.empty(places, np.int32), np.empty((places, 3), np.int64), np.empty(places), np.empty((places, 2), np.int32)
-    )
+        np.empty(places, np.int32), np.empty((places, 3), np.int64), np.empty(places), np.empty((places, 2), np.int32),
+        np.empty((128, 5), np.int64),
+    )  # fmt: skip
+
+
+def _left(size: int) -> np.ndarray:
+    return np.empty((size, 4), np.int64)
 
 
 def _code_points(strings: Sequence[str]) -> Ragged:

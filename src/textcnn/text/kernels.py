@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textcnn.jit import inlined, kernel, part, prefetch, select
+from textcnn.text.memo import END, START, TEXT, next_chunks, recall, remember
 
 WORD_LEVEL, WORD_PIECE, UNIGRAM = range(3)
 BREAK = ord(" ")  # Among code points: the end of a word. In `Alphabet.codes`: the end of a chunk too.
@@ -33,6 +34,7 @@ class Scratch(NamedTuple):
     words: np.ndarray  # int64 (words, 3): a word's start and end in `symbols`, and its hash
     best: np.ndarray  # float64: within a word, the best score of a split up to each place,
     last: np.ndarray  # int32 (places, 2): and the start and id of that split's last piece
+    chunks: np.ndarray  # int64 (any number, 5), for `next_chunks`
 
 
 @inlined
@@ -105,6 +107,10 @@ def _likeliest(lexicon: Lexicon, scratch: Scratch, word: np.ndarray, ids: np.nda
     for end in range(1, length + 1):
         best[end] = -np.inf
         last[end, 0], last[end, 1] = end - 1, lexicon.unknown
+        key = SEED
+        for symbol in word[end - 1 : end + 2]:
+            key = extend(key, symbol)
+            prefetch(lexicon.cells, 2 * (key >> np.uint64(lexicon.shift)))
     for start in range(length):
         key = SEED
         for end in range(start + 1, length + 1):
@@ -203,9 +209,27 @@ def _find_words(
     return _add(scratch, state, BREAK, seed)[0]
 
 
+@inlined
+def _encode_chunk(
+    lexicon: Lexicon, scratch: Scratch, codes: np.ndarray, records: np.ndarray, mark: int,
+    data: np.ndarray, chunk: np.ndarray, ids: np.ndarray, count: int, left: np.ndarray, skipped: int,
+) -> tuple[int, int]:  # fmt: skip
+    """Append to `ids` and `left`, and return their new counts."""
+    seed = np.int64(extend(SEED, mark) if mark else SEED)
+    for index in range(_find_words(codes, records, seed, data, chunk[START], chunk[END], scratch)):
+        start, end, key = scratch.words[index, 0], scratch.words[index, 1], np.uint64(scratch.words[index, 2])
+        if end < 0:
+            left[skipped, 0], left[skipped, 1], left[skipped, 2], left[skipped, 3] = start, -end, count, chunk[TEXT]
+            skipped += 1
+        else:
+            scratch.symbols[start - 1] = mark
+            count = _emit(lexicon, scratch, scratch.symbols[start - (mark > 0) : end], key, ids, count)
+    return count, skipped
+
+
 @kernel
 def encode_texts(
-    lexicon: Lexicon, scratch: Scratch, codes: np.ndarray, records: np.ndarray, mark: int,
+    lexicon: Lexicon, scratch: Scratch, codes: np.ndarray, records: np.ndarray, mark: int, memo: np.ndarray,
     data: np.ndarray, offsets: np.ndarray, ids: np.ndarray, ends: np.ndarray, left: np.ndarray,
 ) -> int:  # fmt: skip
     """Ids of the UTF-8 texts in `data`. `codes`, `records` and `mark` are an `Alphabet`'s.
@@ -213,18 +237,20 @@ def encode_texts(
     Each chunk that the library has to normalise is left out, and gets a row in `left`: its start and end in `data`,
     the place in `ids` where it belongs, and its text. Returns the number of such rows.
     """
-    count, skipped, seed = 0, 0, np.int64(extend(SEED, mark) if mark else SEED)
-    for text in range(len(offsets) - 1):
-        words = _find_words(codes, records, seed, data, offsets[text], offsets[text + 1], scratch)
-        for index in range(words):
-            prefetch(lexicon.cells, 2 * (np.uint64(scratch.words[index, 2]) >> np.uint64(lexicon.shift)))
-        for index in range(words):
-            start, end, key = scratch.words[index, 0], scratch.words[index, 1], np.uint64(scratch.words[index, 2])
-            if end < 0:
-                left[skipped, 0], left[skipped, 1], left[skipped, 2], left[skipped, 3] = start, -end, count, text
-                skipped += 1
+    count, skipped, text, at = 0, 0, 0, offsets[0]
+    while text < len(offsets) - 1:
+        listed, text, at = next_chunks(memo, data, offsets, text, at, scratch.chunks)
+        for index in range(listed):
+            chunk = scratch.chunks[np.uint64(index)]
+            known = recall(memo, chunk, ids, count)
+            if known >= 0:
+                count += known
             else:
-                scratch.symbols[start - 1] = mark
-                count = _emit(lexicon, scratch, scratch.symbols[start - (mark > 0) : end], key, ids, count)
-        ends[text + 1] = count
+                first, earlier = count, skipped
+                count, skipped = _encode_chunk(
+                    lexicon, scratch, codes, records, mark, data, chunk, ids, count, left, skipped
+                )
+                if skipped == earlier:
+                    remember(memo, chunk, ids[first:count])
+            ends[np.uint64(chunk[TEXT] + 1)] = count
     return skipped

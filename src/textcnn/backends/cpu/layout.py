@@ -5,12 +5,12 @@ A *column* is one tap of one filter; the table holds each token's product with e
 """
 
 from collections.abc import Sequence
-from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from textcnn.backends.cpu.simd import LANES
+from textcnn.jit import zeros
 from textcnn.settings import ACTIVATIONS
 from textcnn.weights import Weights, margins
 
@@ -41,14 +41,6 @@ def shape_of(weights: Weights, filters: int, lanes: int = LANES) -> Shape:
     stride = (round_up(columns + padded - filters) // LANES | 1) * LANES
     activation, gap = ACTIVATIONS.index(weights.activation), max(weights.widths)
     return Shape(np.array(banks, np.int64), filters, padded, weights.dim, weights.classes, activation, gap, stride)
-
-
-def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that start on a cache line. Memory is taken from the system as it is first written."""
-    size = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 128, np.uint8)
-    start = -raw.ctypes.data % 128
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def padded(array: np.ndarray, *shape: int) -> np.ndarray:

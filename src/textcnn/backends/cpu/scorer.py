@@ -7,15 +7,16 @@ import numpy as np
 
 from textcnn.backends.cpu import layout
 from textcnn.backends.cpu.forward import AHEAD, classify, pool, project, slot_for
-from textcnn.backends.cpu.layout import Shape, round_up, zeros
+from textcnn.backends.cpu.layout import Shape, round_up
 from textcnn.backends.cpu.simd import LANES, ROWS, WIDE, zero_tile
-from textcnn.jit import kernel
+from textcnn.halves import widened
+from textcnn.jit import kernel, zeros
 from textcnn.precision import Precision
 from textcnn.ragged import Ragged
 from textcnn.weights import Weights
 
 TABLE_BYTES = 96 << 20  # A full table is dropped and begun again.
-_FILL_ROWS = 8 * ROWS
+_FILL_ROWS = 16 * ROWS
 
 
 @kernel
@@ -139,7 +140,7 @@ class CpuScorer:
             return self._table_for(tokens, slots)
         while cache.filled < used:
             new = cache.tokens[cache.filled : min(used, cache.filled + _FILL_ROWS)]
-            inputs = layout.in_slices(self._vectors[new], _FILL_ROWS)
+            inputs = layout.in_slices(widened(self._vectors[new]), round_up(len(new), ROWS))
             _fill(inputs, len(new), shape.dim, self._panels, cache.table, cache.filled)
             cache.filled += len(new)
         return cache.table

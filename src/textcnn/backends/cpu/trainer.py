@@ -7,11 +7,12 @@ import numpy as np
 from textcnn.backends import Examples, Span
 from textcnn.backends.cpu import layout, step
 from textcnn.backends.cpu.forward import AHEAD
-from textcnn.backends.cpu.layout import round_up, zeros
+from textcnn.backends.cpu.layout import round_up
 from textcnn.backends.cpu.simd import GROUP, LANES, ROWS
 from textcnn.backends.cpu.state import HALVES, Batch, Data, Parameters, Recipe
 from textcnn.backends.cpu.team import new_board
 from textcnn.errors import TextCNNError
+from textcnn.jit import zeros
 from textcnn.settings import Settings
 from textcnn.threads import share, thread_count
 from textcnn.weights import Weights

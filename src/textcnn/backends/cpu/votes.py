@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from textcnn.jit import inlined, kernel, prefetch
+from textcnn.jit import inlined, kernel, prefetch, select, zeros
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM
 
+_BUCKET = 4  # cells in a cache line
 _TEXTS_AT_ONCE = 16  # Enough that what one pass asks of memory has arrived when the next needs it.
 
 
@@ -17,18 +18,29 @@ def _hash(key: int, size: int) -> np.uint64:
 
 
 @inlined
-def _cell(cells: np.ndarray, key: int) -> np.uint64:
-    """Where the key is, or the free cell where it would go."""
-    cell = _hash(key, len(cells))
-    while (cells[cell, 0] != key) & (cells[cell, 0] != 0):
-        cell = cell + np.uint64(1) & np.uint64(len(cells) - 1)
-    return cell
+def _bucket(cells: np.ndarray, key: int) -> np.uint64:
+    return _hash(key, len(cells)) & ~np.uint64(_BUCKET - 1)
+
+
+@inlined
+def _span(cells: np.ndarray, key: int) -> int:
+    """The key's range of ballots, or 0. A whole bucket is read at once, which leaves no branch to mispredict."""
+    cell = _bucket(cells, key)
+    while True:
+        span = 0
+        for place in range(_BUCKET):
+            span |= select(cells[cell + np.uint64(place), 0] == key, cells[cell + np.uint64(place), 1], 0)
+        if span | (cells[cell + np.uint64(_BUCKET - 1), 0] == 0):
+            return span
+        cell = cell + np.uint64(_BUCKET) & np.uint64(len(cells) - 1)
 
 
 @kernel
 def _enter(cells: np.ndarray, sieve: np.ndarray, keys: np.ndarray, offsets: np.ndarray) -> None:
     for index in range(len(keys)):
-        cell, bit = _cell(cells, keys[index]), _hash(keys[index], 64 * len(sieve))
+        cell, bit = _bucket(cells, keys[index]), _hash(keys[index], 64 * len(sieve))
+        while cells[cell, 0]:
+            cell = cell + np.uint64(1) & np.uint64(len(cells) - 1)
         cells[cell, 0], cells[cell, 1] = keys[index], offsets[index] << 32 | offsets[index + 1]
         sieve[bit >> np.uint64(6)] |= 1 << (bit & np.uint64(63))
 
@@ -54,7 +66,7 @@ def _collect(cells: np.ndarray, sieve: np.ndarray, ids: np.ndarray, found: np.nd
         seen[place] = 0
     distinct = np.uint64(0)
     for key in found[:count]:
-        prefetch(cells, 2 * _hash(key, len(cells)))
+        prefetch(cells, 2 * _bucket(cells, key))
         place = _hash(key, size)
         while (seen[place] != key) & (seen[place] != 0):
             place = place + np.uint64(1) & np.uint64(size - 1)
@@ -78,7 +90,7 @@ def _vote(
             own, at = ids[offsets[first + text] : offsets[first + text + 1]], ends[text]
             ends[text + 1] = at + _collect(cells, sieve, own, found[at:], found[at + MAX_NGRAM * len(own) :])
         for index in range(ends[texts]):
-            found[index] = cells[_cell(cells, found[index]), 1]
+            found[index] = _span(cells, found[index])
             prefetch(ballots, found[index] >> 32)
         for text in range(texts):
             length, row = offsets[first + text + 1] - offsets[first + text], logits[first + text]
@@ -94,7 +106,7 @@ class Voter:
     def __init__(self, ngrams: Ngrams, classes: int) -> None:
         ngrams.check(classes)
         self._classes, size = classes, 2 ** (2 * len(ngrams.keys) + 4).bit_length()
-        cells, sieve = np.zeros((size, 2), np.int64), np.zeros(size // 8, np.int64)
+        cells, sieve = zeros((size, 2), np.int64), np.zeros(size // 8, np.int64)
         _enter(cells, sieve, ngrams.keys.copy(), ngrams.classes.offsets.copy())
         self._tables = cells, sieve, ngrams.classes.ids << 8 | ngrams.votes, float(ngrams.scale)
 
