@@ -7,9 +7,11 @@ import pytest
 from core.dense import Dense, arrays_of, random_weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from textcnn.backends import Examples, Span
 from textcnn.backends.cpu import scorer
+from textcnn.backends.cpu.ranking import probabilities_of, ranked
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.trainer import CpuTrainer
 from textcnn.halves import widened
@@ -168,3 +170,14 @@ def test_every_finite_half_is_widened_exactly():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves)].reshape(-1, 8).T
     assert widened(halves).tobytes() == halves.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize("top_k", [1, 3, 9, 12])
+def test_softmax_and_ranking_are_scipys_and_a_stable_sorts(top_k):
+    logits = np.random.default_rng(0).integers(-3, 4, (200, 9)).astype(np.float32) * 7 + 1000  # With many ties.
+    probabilities = probabilities_of(logits, multi_label=False)
+    np.testing.assert_allclose(probabilities, softmax(logits.astype(np.float64), axis=1), rtol=1e-6)
+    best, confidence, answered = ranked(probabilities, np.arange(201) // 2, top_k, 0.6)
+    np.testing.assert_array_equal(best, np.argsort(-probabilities, kind="stable")[:, :top_k])
+    np.testing.assert_array_equal(confidence, np.take_along_axis(probabilities, best, 1))
+    np.testing.assert_array_equal(answered, (np.arange(200) % 2 == 1) & (probabilities.max(axis=1) >= 0.6))

@@ -18,6 +18,7 @@ from textcnn.deploy import onnx_graph
 from textcnn.deploy.onnx_export import FILES, export_onnx
 from textcnn.model import load_model
 from textcnn.model.file import fingerprint
+from textcnn.model.quantization import quantized
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS
 
 TEXTS = tickets(30, seed=1)[0]
@@ -49,13 +50,14 @@ def assert_same(model, folder):
     np.testing.assert_allclose(run(MIXED, direction="left", pad_id=3), model.probabilities(MIXED), atol=1e-3)
 
 
-@pytest.fixture(params=["table of the vocabulary", "table of the batch"])
-def _either_table(request, monkeypatch):
-    if request.param == "table of the batch":
+@pytest.fixture(params=["small model", "large model"])
+def _either_size(request, monkeypatch):
+    if request.param == "large model":
         monkeypatch.setattr(onnx_graph, "MAX_TABLE_BYTES", 0)
+        monkeypatch.setattr(onnx_graph, "MAX_DENSE_CLASSES", 0)
 
 
-@pytest.mark.usefixtures("_either_table")
+@pytest.mark.usefixtures("_either_size")
 @pytest.mark.parametrize(("padding", "activation"), list(product(PADDINGS, ACTIVATIONS)))
 def test_every_padding_and_activation(classifier, tmp_path, padding, activation):
     model = with_positive_biases(classifier.model_)
@@ -86,6 +88,15 @@ def test_other_settings(tmp_path, parameters):
     assert_same(fitted(**parameters).model_, tmp_path)
 
 
+@pytest.mark.usefixtures("_either_size")
+def test_an_int8_model_is_rounded_as_it_is_in_textcnn(classifier, tmp_path):
+    weights = classifier.model_.weights
+    small = quantized(replace(classifier.model_, weights=replace(weights, output=weights.output / 3), ngrams=None))
+    np.testing.assert_allclose(exported(small, tmp_path)(MIXED), small.probabilities(MIXED), atol=1e-5)
+    assert abs(replace(small, quantization=None).probabilities(MIXED) - small.probabilities(MIXED)).max() > 1e-4
+
+
+@pytest.mark.usefixtures("_either_size")
 def test_votes_of_every_length_count(classifier, tmp_path):
     model = classifier.model_
     assert (model.ngrams.keys >> 42).any()
@@ -106,7 +117,7 @@ def test_multi_label_thresholds_give_our_labels(multi_label_classifier, tmp_path
     assert [np.array(about["labels"])[row].tolist() for row in chosen] == model.predict(texts)
 
 
-@pytest.mark.usefixtures("_either_table")
+@pytest.mark.usefixtures("_either_size")
 @pytest.mark.parametrize("shape", [(0, 0), (0, 5)])
 def test_a_batch_of_no_texts(classifier, shape):
     session = onnxruntime.InferenceSession(onnx_graph.onnx_model(classifier.model_).SerializeToString())

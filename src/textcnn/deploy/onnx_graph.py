@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from textcnn.model import Model
 from textcnn.model.model import EMPTY_DAMPING
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.settings import MAX_NGRAM
-from textcnn.weights import Weights, margins
+from textcnn.weights import margins
 
 with needs_extra("onnx"):
     from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 OPSETS = {"": 18, "ai.onnx.ml": 2}
 MAX_TABLE_BYTES = 256 << 20
+MAX_DENSE_CLASSES = 128  # Up to here, summing a row with every class is faster than scattering the votes.
 _ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "identity": "Identity"}
 
 
@@ -47,13 +49,13 @@ def onnx_model(model: Model) -> ModelProto:
     g, weights = _Graph(), model.weights
     gap = max(weights.widths)
     digits, lengths = _lay_out(g, gap, model.settings.max_length)
-    columns = g.Gather(g.Shape(digits), 1)
-    starts = g.Range(0, g.Sub(columns, gap + MAX_NGRAM - 1), 1)  # Enough windows for any padding
-    features = _features(g, weights, digits, lengths, columns, starts, gap)
+    starts = g.Range(0, g.Add(g.Gather(g.Shape("attention_mask"), 1), gap), 1)  # Enough windows for any padding
+    features = _features(g, model, digits, lengths, starts, gap)
     logits = g.Gemm(features, weights.output, weights.output_bias, transB=1)
     sizes = g.Max(g.Cast(lengths, to=TensorProto.FLOAT), np.float32(EMPTY_DAMPING))  # Below 1 only if empty.
     if model.ngrams and len(model.ngrams.votes):
-        logits = _add_votes(g, logits, model.ngrams, digits, starts, sizes, gap)
+        found = _ngrams_found(g, model.ngrams, digits, starts, gap)
+        logits = _add_votes(g, logits, model.ngrams, weights.classes, found, g.Sqrt(sizes))
     if model.labels.multi_label:
         g.Sigmoid(logits)
     else:
@@ -82,44 +84,46 @@ def _lay_out(g: _Graph, gap: int, max_length: int | None) -> tuple[str, str]:
     return g.ScatterElements(zeros, g.Add(ranks, gap - 1), own, axis=1, reduction="add"), g.ReduceSum(mask, [1])
 
 
-def _features(g: _Graph, weights: Weights, digits: str, lengths: str, columns: str, starts: str, gap: int) -> str:
+def _features(g: _Graph, model: Model, digits: str, lengths: str, starts: str, gap: int) -> str:
     """(batch, features). A tap is one position of one bank's filters, and a window is a sum of a row for each tap.
 
     Windows past a text's last repeat that one, so pooling needs no mask.
     """
+    weights = model.weights
     taps = [(width, place, *margins(weights.padding, width)) for width in weights.widths for place in range(width)]
-    width, place, before, after = np.array(taps).T[:, :, None, None]  # Each (taps, 1, 1).
-    table, slots = _table(g, weights, digits)
+    width, place, before, after = np.array(taps).T[:, :, None]  # Each (taps, 1).
+    tables, slots = _tables(g, model, digits)
 
-    last = g.Max(g.Add(lengths, before + after - width), 0)  # (taps, batch, 1): where the last window starts
-    text_starts = g.Unsqueeze(g.Range(0, g.Size(digits), columns), [1])
-    places = g.Add(g.Min(starts, last), g.Add(text_starts, gap - before + place))  # (taps, batch, windows)
-    rows = g.Add(g.Gather(g.Mul(slots, len(taps)), places), np.arange(len(taps))[:, None, None])
-    rows_by_tap = iter(g.Split(rows, outputs=len(taps), num_outputs=len(taps)))
-    pooled = []
-    for size in weights.widths:
-        responses = reduce(g.Add, (g.Gather(table, next(rows_by_tap)) for _ in range(size)))
-        pooled.append(g.ReduceMax(responses, [0, 2], keepdims=0))  # From (1, batch, windows, filters).
+    last = g.Max(g.Add(g.Unsqueeze(lengths, [2]), before + after - width), 0)  # Where the last window starts
+    places = g.Add(g.Min(starts, last), gap - before + place)  # (batch, taps, windows)
+    slots_by_tap = g.Split(
+        g.GatherElements(slots, g.Flatten(places), axis=1), axis=1, outputs=len(taps), num_outputs=len(taps)
+    )
+    rows = map(g.Gather, tables, slots_by_tap)  # Each (batch, windows, filters).
+    pooled = [g.ReduceMax(reduce(g.Add, islice(rows, size)), [1], keepdims=0) for size in weights.widths]
     return getattr(g, _ACTIVATIONS[weights.activation])(g.Add(g.Concat(*pooled, axis=1), weights.filter_bias))
 
 
-def _table(g: _Graph, weights: Weights, digits: str) -> tuple[str, str]:
-    """Each token's response to each tap, in row `slot * taps + tap`; and the slots of the digits, flat.
+def _tables(g: _Graph, model: Model, digits: str) -> tuple[list[str], str]:
+    """For each tap, every token's response to it; and each digit's row in those tables.
 
-    The table of a whole vocabulary depends on no input, so the runtime computes it once, at load. Where that would
-    be too large, each batch has a table of its own distinct tokens.
+    The tables of a whole vocabulary depend on no input, so the runtime computes them once, at load. Where they would
+    be too large, each batch has tables of its own distinct tokens.
     """
-    vectors, filters = np.pad(weights.vectors, ((1, 0), (0, 0))), np.concatenate(weights.filters)
-    if len(vectors) * filters[:, :, 0].nbytes <= MAX_TABLE_BYTES:
-        slots = g.Reshape(digits, [-1])
-    else:
-        distinct, _, slots = g.Unique(digits, outputs=3)
-        vectors = g.Gather(vectors, distinct)
-    projected = g.MatMul(g.Cast(vectors, to=TensorProto.FLOAT), filters.reshape(-1, weights.dim).T)
-    return g.Reshape(projected, [-1, weights.num_filters]), slots
+    weights = model.weights
+    vectors, slots = np.pad(weights.vectors, ((1, 0), (0, 0))), digits
+    if 4 * len(vectors) * sum(weights.widths) * weights.num_filters > MAX_TABLE_BYTES:
+        distinct, _, flat = g.Unique(digits, outputs=3)
+        vectors, slots = g.Gather(vectors, distinct), g.Reshape(flat, g.Shape(digits), allowzero=1)
+    vectors = g.Cast(vectors, to=TensorProto.FLOAT)
+    if not model.quantization:
+        return [g.MatMul(vectors, tap.T) for bank in weights.filters for tap in bank], slots
+    by_bank = zip(weights.filters, model.quantization.table_steps.reshape(len(weights.filters), -1), strict=True)
+    return [g.Mul(g.Round(g.MatMul(vectors, tap.T / steps)), steps) for bank, steps in by_bank for tap in bank], slots
 
 
-def _add_votes(g: _Graph, logits: str, ngrams: Ngrams, digits: str, starts: str, sizes: str, gap: int) -> str:
+def _ngrams_found(g: _Graph, ngrams: Ngrams, digits: str, starts: str, gap: int) -> str:
+    """(batch, places): the numbers of each text's n-grams, filled up with the number after the last."""
     # The keys of the n-grams at each start. One that runs past its text ends in the digit 0, as no real key does.
     places = np.arange(MAX_NGRAM)[:, None]
     powers = np.tril(1 << ID_BITS * abs(places - places.T))
@@ -131,12 +135,18 @@ def _add_votes(g: _Graph, logits: str, ngrams: Ngrams, digits: str, starts: str,
     )  # fmt: skip
     # An n-gram votes once in a text: sort them, and drop each that equals the one before it.
     found, _ = g.TopK(found, g.Shape(found, start=1), outputs=2)
-    found = g.Where(g.Equal(found, g.Pad(found, [0, 1, 0, -1], count)), count, found)
+    return g.Where(g.Equal(found, g.Pad(found, [0, 1, 0, -1], count)), count, found)
 
+
+def _add_votes(g: _Graph, logits: str, ngrams: Ngrams, class_count: int, found: str, divisors: str) -> str:
     # A row of ballots for each n-gram, filled up with votes of 0, and an empty row for n-grams that are not known.
     held = np.arange(ngrams.classes.lengths.max()) < np.append(ngrams.classes.lengths, 0)[:, None]
     classes, votes = np.zeros(held.shape, np.int32), np.zeros(held.shape, np.uint8)
     classes[held], votes[held] = ngrams.classes.ids, ngrams.votes
     scaled = g.Mul(g.Cast(votes, to=TensorProto.FLOAT), np.float32(ngrams.scale))  # The runtime does this at load.
-    strengths = g.Div(g.Flatten(g.Gather(scaled, found)), g.Sqrt(sizes))
+    if class_count <= MAX_DENSE_CLASSES:
+        zeros = g.Expand(np.float32(0), [len(held), class_count])
+        table = g.ScatterElements(zeros, classes, scaled, axis=1, reduction="add")  # So it does this.
+        return g.Add(logits, g.Div(g.ReduceSum(g.Gather(table, found), [1], keepdims=0), divisors))
+    strengths = g.Div(g.Flatten(g.Gather(scaled, found)), divisors)
     return g.ScatterElements(logits, g.Flatten(g.Gather(classes, found)), strengths, axis=1, reduction="add")

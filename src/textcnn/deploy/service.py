@@ -17,6 +17,7 @@ from textcnn.model.file import fingerprint
 _SMALL_TEXTS, _SMALL_CHARACTERS = 16, 2000
 # Larger ones take turns on one thread, a slice at a time: building and writing a slice's JSON holds the GIL.
 _SLICE_TEXTS = 128
+_Waiting = tuple[list[str], list[Prediction]]  # A query's texts, and where their predictions go.
 
 
 class Service:
@@ -25,7 +26,7 @@ class Service:
     def __init__(self, model: Model) -> None:
         self.model, self.fingerprint = model, fingerprint(model)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="textcnn-serve")
-        self._waiting: dict[tuple[int, float], list[tuple[list[str], asyncio.Future]]] = {}
+        self._waiting: dict[tuple[int, float], list[_Waiting]] = {}
         sample = "Warm up, 준비!"
         self._predictions([sample], 2, 0.0)
         self._embeddings([sample])
@@ -34,15 +35,9 @@ class Service:
     async def predict(self, query: PredictQuery) -> bytes:
         """Each text's label and confidence."""
         texts, options = query.texts, (query.top_k, query.min_confidence)
-        if len(texts) > _SMALL_TEXTS or sum(map(len, texts)) > _SMALL_CHARACTERS:
+        if not 0 < len(texts) <= _SMALL_TEXTS or sum(map(len, texts)) > _SMALL_CHARACTERS:
             return await self._in_slices("predictions", self._predictions, texts, *options)
-        # Small queries that arrive in one turn of the loop share one call of the model. None waits for company.
-        loop = asyncio.get_running_loop()
-        if options not in self._waiting:
-            loop.call_soon(self._answer_waiting, options)
-        future = loop.create_future()
-        self._waiting.setdefault(options, []).append((texts, future))
-        return to_json({"model": self.fingerprint, "predictions": await future})
+        return to_json({"model": self.fingerprint, "predictions": await self._in_company(texts, options)})
 
     async def embed(self, query: Texts) -> bytes:
         """Each text's sentence vector."""
@@ -52,16 +47,20 @@ class Service:
         """The phrases behind one label of one text."""
         return await asyncio.wrap_future(self._thread.submit(self._explanation, query))
 
-    def _answer_waiting(self, options: tuple[int, float]) -> None:
-        waiting = [(texts, future) for texts, future in self._waiting.pop(options) if not future.cancelled()]
+    async def _in_company(self, texts: list[str], options: tuple[int, float]) -> list[Prediction]:
+        """Small queries that arrive in one turn of the loop share one call of the model, made by the first to wake."""
+        own: list[Prediction] = []
+        company = self._waiting.setdefault(options, [])
+        company.append((texts, own))
         try:
-            predictions = iter(self._predictions([text for texts, _ in waiting for text in texts], *options))
-        except Exception as error:
-            for _, future in waiting:
-                future.set_exception(error)
-        else:
-            for texts, future in waiting:
-                future.set_result(list(islice(predictions, len(texts))))
+            await asyncio.sleep(0)
+        finally:
+            self._waiting.pop(options, None)
+        if not own:
+            predictions = iter(self._predictions([text for theirs, _ in company for text in theirs], *options))
+            for theirs, answer in company:
+                answer += islice(predictions, len(theirs))
+        return own
 
     async def _in_slices(self, key: str, function: Callable[..., list], texts: list[str], *options: Any) -> bytes:
         def items(start: int) -> bytes:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from textcnn.backends.cpu.ranking import probabilities_of
 from textcnn.data.names import listing
 from textcnn.errors import TextCNNError
 from textcnn.model.attribution import attributions, centred
-from textcnn.model.model import Model, probabilities_of
+from textcnn.model.model import Model
 
 TOWARDS, AGAINST = (66, 146, 230), (240, 130, 40)  # Blue and orange, which colour-blind readers can tell apart.
 

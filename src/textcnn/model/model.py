@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn.backends import Scorer, open_scorer
+from textcnn.backends.cpu.ranking import probabilities_of, ranked
 from textcnn.backends.cpu.votes import Voter
 from textcnn.errors import TextCNNError
 from textcnn.labels import Labels
@@ -109,12 +110,7 @@ class Model:
 
         def of(tokens: Ragged) -> Decisions:
             probabilities = probabilities_of(self.token_logits(tokens, device), self.labels.multi_label)
-            if top_k == 1:
-                best = probabilities.argmax(axis=1)[:, None]
-            else:
-                best = np.argsort(-probabilities, kind="stable")[:, :top_k].copy()
-            confidence = probabilities[np.arange(len(best))[:, None], best]
-            answered = (tokens.lengths > 0) & (confidence[:, 0] >= min_confidence)
+            best, confidence, answered = ranked(probabilities, tokens.offsets, top_k, min_confidence)
             if self.thresholds is None:
                 return Decisions(best, confidence, answered)
             chosen = (probabilities >= np.maximum(self.thresholds, min_confidence)) & answered[:, None]
@@ -165,15 +161,6 @@ def shortened(tokens: Ragged, max_length: int | None) -> tuple[Ragged, int]:
 def report_cuts(count: int, max_length: int | None) -> None:
     if count:
         logger.warning("Texts cut to their first %d tokens (max_length): %d.", max_length, count)
-
-
-def probabilities_of(logits: np.ndarray, multi_label: bool) -> np.ndarray:
-    """A sigmoid for each class, or a softmax."""
-    if multi_label:
-        return 1 / (1 + np.exp(-np.maximum(logits, -80)))
-    shares = np.exp(logits - logits[np.arange(len(logits)), logits.argmax(axis=1), None])
-    shares /= np.einsum("ij->i", shares)[:, None]  # Like argmax, far faster on short rows than NumPy's reductions.
-    return shares
 
 
 def _stacked(parts: list[np.ndarray]) -> np.ndarray:

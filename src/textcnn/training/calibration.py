@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from textcnn.backends import Examples
-from textcnn.model.model import probabilities_of
+from textcnn.backends.cpu.ranking import probabilities_of
 from textcnn.weights import Weights
 
 _PRIOR_SPREAD = np.array([0.5, 0.7, 2.0])  # Of the log temperature, the log vote weight and the shift.
