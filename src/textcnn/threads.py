@@ -1,11 +1,12 @@
 """The one thread pool, and the limit on BLAS's own."""
 
+import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count, islice
 from numbers import Integral
 from typing import TypeVar
 
@@ -72,6 +73,49 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], n_
 
     share(work, min(thread_count(n_jobs), len(items)))
     return [results[index] for index in range(len(items))]
+
+
+def pipe(
+    items: Iterable[Item], function: Callable[[Item, int | None], Result], sink: Callable[[Result], None],
+    n_jobs: int | None,
+) -> None:  # fmt: skip
+    """`sink(function(item, its threads))` for each item, in order, with reading, working and sinking overlapped.
+
+    One thread at a time draws an item, and one at a time sinks. An error is raised after the items before it are sunk.
+    """
+    rest = iter(items)
+    for first in islice(rest, 1):  # Many sources have no more, and need no pool.
+        sink(function(first, n_jobs))
+    if not (second := list(islice(rest, 1))):
+        return
+    queue, tickets = chain(second, rest), count()
+    drawing, turn = threading.Lock(), threading.Condition()
+    sunk, end = 0, math.inf
+
+    def work(_: int) -> None:
+        nonlocal sunk, end
+        number = 0
+        try:
+            while True:
+                with drawing:
+                    if (number := next(tickets)) >= end or not (drawn := list(islice(queue, 1))):
+                        return
+                result = function(drawn.pop(), 1)
+                with turn:
+                    while sunk < number < end:
+                        turn.wait()
+                    if number >= end:
+                        return
+                    sink(result)
+                    sunk += 1
+                    turn.notify_all()
+        except BaseException:
+            with turn:
+                end = min(end, number)
+                turn.notify_all()
+            raise
+
+    share(work, thread_count(n_jobs))
 
 
 @contextmanager

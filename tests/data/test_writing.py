@@ -107,6 +107,15 @@ def test_sources_with_different_columns_lose_none(tmp_path, save, extension):
     assert [[cell or "" for cell in row.values()] for row in rows] == [["1", "a b", "", "a b"], ["", "c d", "n", "c d"]]
 
 
+@pytest.mark.parametrize("extension", ["csv", "json", "parquet"])
+def test_a_file_that_is_begun_again_keeps_nothing_of_its_first_start(tmp_path, extension):
+    late = TABLE.append_column("late", pa.array("abcde"))
+    whole = TABLE.append_column("late", pa.nulls(5, pa.string()))
+    again = write(tmp_path / f"a.{extension}", *[(TABLE, ADDED)] * 50, (late, ADDED), (TABLE, ADDED))
+    once = write(tmp_path / f"b.{extension}", *[(whole, ADDED)] * 50, (late, ADDED), (whole, ADDED))
+    assert again.read_bytes() == once.read_bytes()
+
+
 def test_a_header_alone_gives_a_header(tmp_path, save):
     assert predict(tmp_path / "b.csv", save("a.csv", "id,text\n")) == []
     assert (tmp_path / "b.csv").read_text("utf-8-sig") == "id,text,prediction\n"
@@ -138,7 +147,7 @@ def test_an_interruption_leaves_the_old_file(tmp_path, save):
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path, save, monkeypatch):
-    def fill(file, results):
+    def fill(file, plan):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 

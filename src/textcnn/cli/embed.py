@@ -3,9 +3,9 @@ from typing import Annotated
 from typer import Option
 
 from textcnn.cli.options import Machine, ModelPath, OptionalData, Reading, Verbatim
-from textcnn.cli.rows import rows_for
+from textcnn.cli.rows import for_all_rows
 
-_NUMBERS_AT_ONCE = 1 << 23
+_NUMBERS_AT_ONCE = 1 << 22
 
 
 def embed(
@@ -22,15 +22,17 @@ def embed(
     """Write each text's sentence vector."""
     import pyarrow as pa
 
-    from textcnn.data import open_output
+    from textcnn.data import Rows, open_output
     from textcnn.deploy.columns import column_of
     from textcnn.model import load_model
 
     model = load_model(model_path)
-    size = _NUMBERS_AT_ONCE // model.weights.features
+    features = model.weights.features
+
+    def vectors_of(rows: Rows, threads: int | None) -> tuple[pa.Table, dict[str, pa.Array]]:
+        numbers = column_of(model.embed(rows.texts, threads, machine.device).ravel())
+        return rows.table, {"embedding": pa.FixedSizeListArray.from_arrays(numbers, features)}
+
     with open_output(output, [model_path, *(data or ["-"])], verbatim) as out:
-        for rows in rows_for(data, reading, model):
-            for start in range(0, len(rows.texts) or 1, size):
-                vectors = model.embed(rows.texts.slice(start, size), machine.threads, machine.device)
-                column = pa.FixedSizeListArray.from_arrays(column_of(vectors.ravel()), model.weights.features)
-                out.write(rows.table.slice(start, size), {"embedding": column})
+        most = _NUMBERS_AT_ONCE // features
+        for_all_rows(data, reading, model, machine.threads, vectors_of, lambda batch: out.write(*batch), most)

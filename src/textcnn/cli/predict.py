@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from textcnn.cli.options import Machine, ModelPath, OptionalData, Reading, Verbatim
-from textcnn.cli.rows import rows_for
+from textcnn.cli.rows import for_all_rows
 from textcnn.cli.terminal import say
 from textcnn.errors import TextCNNError
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
     from textcnn.metrics import Decisions
     from textcnn.model import Model
+
+_Labelled = tuple["pa.Table", dict[str, "pa.Array"]]
 
 
 def predict(
@@ -30,7 +32,7 @@ def predict(
     machine: Machine,
 ) -> None:
     """Label texts: your columns, plus prediction and confidence."""
-    from textcnn.data import open_output
+    from textcnn.data import Rows, open_output
     from textcnn.data.arrays import strings
     from textcnn.deploy.columns import decision_columns
     from textcnn.model import load_model
@@ -38,14 +40,22 @@ def predict(
     model = load_model(model_path)
     names = strings(model.labels.as_text.names)
     prefix = None
+
+    def label(rows: Rows, threads: int | None) -> _Labelled:
+        decisions = model.decide(rows.texts, top_k, min_confidence, threads, machine.device)
+        columns = decision_columns(decisions, names)
+        if explain:
+            columns["explanation"] = _phrases(model, rows.texts, decisions)
+        return rows.table, columns
+
+    def write(labelled: _Labelled) -> None:
+        nonlocal prefix
+        table, columns = labelled
+        prefix = _prefix(table.column_names, list(columns), prefix) if top_k > 1 else ""
+        out.write(table, {prefix + name: column for name, column in columns.items()})
+
     with open_output(output, [model_path, *(data or ["-"])], verbatim) as out:
-        for rows in rows_for(data, reading, model):
-            decisions = model.decide(rows.texts, top_k, min_confidence, machine.threads, machine.device)
-            columns = decision_columns(decisions, names)
-            if explain:
-                columns["explanation"] = _phrases(model, rows.texts, decisions)
-            prefix = _prefix(rows.table.column_names, list(columns), prefix) if top_k > 1 else ""
-            out.write(rows.table, {prefix + name: column for name, column in columns.items()})
+        for_all_rows(data, reading, model, machine.threads, label, write)
 
 
 def _prefix(own: list[str], added: list[str], earlier: str | None) -> str:

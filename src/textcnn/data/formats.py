@@ -5,10 +5,11 @@ import datetime
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, count, repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,10 +28,16 @@ _HARMLESS = r"^\s*[+-]?(?:\d*[.,]?\d+(?:[eE][+-]?\d+)?)?$"  # A signed number, o
 
 
 @dataclass(frozen=True)
-class Results:
-    batches: Iterator[pa.RecordBatch]  # At least one, all with the same schema.
-    rows: int
+class Plan:
+    """What a file will hold."""
+
+    schema: pa.Schema
     verbatim: bool
+    rows: int = 0  # Known only to the formats in COUNTED.
+
+
+Append = Callable[[pa.RecordBatch], object]
+Writer = Callable[[IO[bytes], Plan], AbstractContextManager[Append]]
 
 
 def _is_vector(kind: pa.DataType) -> bool:
@@ -88,49 +95,52 @@ def _csv(table: pa.Table, separator: str, quoting: str) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def _write_delimited(separator: str, file: IO[bytes], results: Results) -> None:
-    for number, batch in enumerate(results.batches):
-        data = delimited(batch, separator, number == 0, results.verbatim)
-        file.write(codecs.BOM_UTF8 if number == 0 else b"")  # Without the mark, Excel assumes a legacy encoding.
-        file.write(data)
+def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
-def _json_rows(results: Results) -> Iterator[bytes]:
-    for batch in results.batches:
-        names = batch.schema.names
-        for row in zip(*map(values, batch.columns), strict=True):
-            yield json_text(dict(zip(names, row, strict=True))).encode()
+@contextmanager
+def _delimited_file(separator: str, file: IO[bytes], plan: Plan) -> Iterator[Append]:
+    file.write(codecs.BOM_UTF8)  # Without the mark, Excel assumes a legacy encoding.
+    file.write(delimited(_no_rows(plan.schema), separator, True, plan.verbatim))
+    yield lambda batch: file.write(delimited(batch, separator, False, plan.verbatim))
 
 
-def _write_json_lines(file: IO[bytes], results: Results) -> None:
-    file.writelines(row + b"\n" for row in _json_rows(results))
+def _json_rows(batch: pa.RecordBatch) -> Iterator[bytes]:
+    names = batch.schema.names
+    for row in zip(*map(values, batch.columns), strict=True):
+        yield json_text(dict(zip(names, row, strict=True))).encode()
 
 
-def _write_json(file: IO[bytes], results: Results) -> None:
+@contextmanager
+def _json_lines_file(file: IO[bytes], _: Plan) -> Iterator[Append]:
+    yield lambda batch: file.writelines(row + b"\n" for row in _json_rows(batch))
+
+
+@contextmanager
+def _json_file(file: IO[bytes], _: Plan) -> Iterator[Append]:
+    separators = chain([b"\n"], repeat(b",\n"))
     file.write(b"[")
-    file.writelines((b",\n" if number else b"\n") + row for number, row in enumerate(_json_rows(results)))
+    yield lambda batch: file.writelines(next(separators) + row for row in _json_rows(batch))
     file.write(b"\n]\n")
 
 
-def _write_parquet(file: IO[bytes], results: Results) -> None:
+@contextmanager
+def _parquet_file(file: IO[bytes], plan: Plan) -> Iterator[Append]:
     import pyarrow.parquet as pq
 
-    first = next(results.batches)
-    with pq.ParquetWriter(file, first.schema) as writer:
-        for batch in chain([first], results.batches):
-            writer.write_batch(batch)
+    with pq.ParquetWriter(file, plan.schema) as writer:
+        yield writer.write_batch
 
 
-def _write_matrix(file: IO[bytes], results: Results) -> None:
-    for number, batch in enumerate(results.batches):
-        if batch.num_columns and not _is_vector(batch.schema.types[-1]):
-            raise TextCNNError("A .npy file holds only embeddings. Write predictions as .csv, .xlsx or .parquet.")
-        width = batch.schema.types[-1].list_size if batch.num_columns else 0
-        if number == 0:
-            header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (results.rows, width)}
-            np.lib.format.write_array_header_1_0(file, header)
-        if len(batch):
-            file.write(np.from_dlpack(batch.columns[-1].flatten().cast(pa.float32())).tobytes())
+@contextmanager
+def _matrix_file(file: IO[bytes], plan: Plan) -> Iterator[Append]:
+    if len(plan.schema) and not _is_vector(plan.schema.types[-1]):
+        raise TextCNNError("A .npy file holds only embeddings. Write predictions as .csv, .xlsx or .parquet.")
+    shape = plan.rows, plan.schema.types[-1].list_size if len(plan.schema) else 0
+    header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    yield lambda batch: len(batch) and file.write(np.from_dlpack(batch.columns[-1].flatten().cast(pa.float32())).data)
 
 
 def check_fits_excel(rows: int, columns: int = 0) -> None:
@@ -141,9 +151,12 @@ def check_fits_excel(rows: int, columns: int = 0) -> None:
         )
 
 
-def _write_excel(file: IO[bytes], results: Results) -> None:
+@contextmanager
+def _excel_file(file: IO[bytes], plan: Plan) -> Iterator[Append]:
     import xlsxwriter
 
+    names = tuple(_flat(_no_rows(plan.schema)))
+    check_fits_excel(plan.rows, len(names))
     with tempfile.TemporaryDirectory() as folder:
         packed = Path(folder, "book.xlsx")  # Its own file, since XlsxWriter leaves it open after an error.
         book = xlsxwriter.Workbook(packed, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
@@ -151,10 +164,16 @@ def _write_excel(file: IO[bytes], results: Results) -> None:
         sheet.freeze_panes(1, 0)
         shapes = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.time: "hh:mm:ss"}
         styles = {kind: book.add_format({"num_format": shape}) for kind, shape in shapes.items()}
-        try:
-            for row, cells in enumerate(_excel_rows(results)):
+        numbers = count()
+
+        def add(rows: Iterable[tuple[Any, ...]]) -> None:
+            for cells, row in zip(rows, numbers, strict=False):
                 for column, cell in enumerate(cells):
                     _write_cell(sheet, row, column, cell, styles)
+
+        try:
+            add([names])
+            yield lambda batch: add(zip(*map(values, _flat(batch).values()), strict=True))
         finally:
             try:
                 book.close()
@@ -162,15 +181,6 @@ def _write_excel(file: IO[bytes], results: Results) -> None:
                 raise error.args[0] from error
         with packed.open("rb") as finished:
             shutil.copyfileobj(finished, file)
-
-
-def _excel_rows(results: Results) -> Iterator[tuple[Any, ...]]:
-    for number, batch in enumerate(results.batches):
-        columns = _flat(batch)
-        check_fits_excel(results.rows, len(columns))
-        if number == 0:
-            yield tuple(columns)
-        yield from zip(*map(values, columns.values()), strict=True)
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: Any, styles: dict[Any, Any]) -> None:
@@ -192,16 +202,15 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any, styles: dict[Any, 
             sheet.write_string(row, column, text)
 
 
-Writer = Callable[[IO[bytes], Results], None]
-
+COUNTED = (".xlsx", ".npy")
 FORMATS: dict[str, Writer] = {
-    ".csv": partial(_write_delimited, ","),
-    ".tsv": partial(_write_delimited, "\t"),
-    ".txt": partial(_write_delimited, "\t"),
-    ".xlsx": _write_excel,
-    ".jsonl": _write_json_lines,
-    ".ndjson": _write_json_lines,
-    ".json": _write_json,
-    ".parquet": _write_parquet,
-    ".npy": _write_matrix,
+    ".csv": partial(_delimited_file, ","),
+    ".tsv": partial(_delimited_file, "\t"),
+    ".txt": partial(_delimited_file, "\t"),
+    ".xlsx": _excel_file,
+    ".jsonl": _json_lines_file,
+    ".ndjson": _json_lines_file,
+    ".json": _json_file,
+    ".parquet": _parquet_file,
+    ".npy": _matrix_file,
 }

@@ -145,7 +145,7 @@ def line_blocks(texts: Iterable[str], name: str) -> Iterator[str]:
             classic_mac = True
         if classic_mac:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if len(rest) + len(text.partition("\n")[0]) > MAX_ROW_CHARACTERS:
+        if len(rest) + text.find("\n") % (len(text) + 1) > MAX_ROW_CHARACTERS:
             raise row_too_long(name, line)
         cut = text.rfind("\n") + 1
         if cut:

@@ -5,16 +5,16 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
 from textcnn.atomic import replacing
 from textcnn.controls import harmless
 from textcnn.data.arrays import conformed, contiguous, merged_schema
-from textcnn.data.formats import FORMATS, Results, check_fits_excel, delimited
+from textcnn.data.formats import COUNTED, FORMATS, Plan, check_fits_excel, delimited
 from textcnn.data.names import fold, listing, unused
 from textcnn.errors import TextCNNError
 
@@ -57,15 +57,21 @@ def open_output(path: str | None, sources: Sequence[str], verbatim: bool = False
     if extension is None:
         raise TextCNNError(f"Cannot tell the format of {path} from its name. End it in one of {', '.join(FORMATS)}.")
     check_not_input(path, sources)
-    with replacing(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as file:
-        spool = _Spool(file, path, extension)
-        try:
-            yield spool
-            with _writing(path), draft.open("wb") as target:
-                FORMATS[extension](target, spool.results(verbatim))
-        finally:
-            with suppress(OSError):  # On a full disk, closing fails again and would hide the first error.
-                file.close()
+    with replacing(path) as draft, ExitStack() as files:
+        handles = tempfile.TemporaryFile(dir=draft.parent), draft.open("wb")  # noqa: SIM115
+        for handle in handles:
+            files.callback(_close_quietly, handle)
+        output = _File(*handles, path, extension, verbatim)
+        files.callback(_close_quietly, output.writer)
+        yield output
+        with _writing(path):
+            output.finish()
+
+
+def _close_quietly(opened: Any) -> None:
+    """On a full disk, closing fails again and would hide the first error."""
+    with suppress(OSError, pa.ArrowException):
+        opened.close()
 
 
 @contextmanager
@@ -107,34 +113,52 @@ class _StandardOutput:
         sys.stdout.buffer.flush()
 
 
-class _Spool:
-    """Holds batches on disk until the last has come, since any may bring a new column or type."""
+class _File:
+    """Writes batches as they come. Any may bring a new column or type, so all are also kept on disk, to start again."""
 
-    def __init__(self, file: IO[bytes], path: str, extension: str) -> None:
-        self.file, self.path, self.extension = file, path, extension
+    def __init__(self, spool: IO[bytes], target: IO[bytes], path: str, extension: str, verbatim: bool) -> None:
+        self.spool, self.target, self.path, self.extension, self.verbatim = spool, target, path, extension, verbatim
         self.schemas: tuple[list[pa.Schema], list[pa.Schema]] = ([], [])  # The user's columns, and ours.
-        self.batches = self.rows = 0
+        self.batches = self.rows = self.written = 0
+        self.writer = ExitStack()
 
     def write(self, table: pa.Table, added: dict[str, pa.Array]) -> None:
         self.batches += 1
         self.rows += len(table)
         if self.extension == ".xlsx":
             check_fits_excel(self.rows)
-        for part, schemas in zip((_batch(table), _batch(pa.table(added))), self.schemas, strict=True):
-            if part.schema not in schemas:
-                schemas.append(part.schema)
-            with _writing(self.path), pa.ipc.new_stream(self.file, part.schema) as stream:
-                stream.write_batch(part)
+        parts = _batch(table), _batch(pa.table(added))
+        with _writing(self.path):
+            for part, schemas in zip(parts, self.schemas, strict=True):
+                if part.schema not in schemas:
+                    schemas.append(part.schema)
+                with pa.ipc.new_stream(self.spool, part.schema) as stream:
+                    stream.write_batch(part)
+            if self.extension not in COUNTED and all(len(schemas) == 1 for schemas in self.schemas):
+                if self.batches == 1:
+                    self._start()
+                self._append(parts)
 
-    def results(self, verbatim: bool) -> Results:
-        return Results(self._replay(), self.rows, verbatim)
+    def finish(self) -> None:
+        if not 0 < self.written == self.batches:
+            self._start()
+            self.spool.seek(0)
+            with self.writer:
+                for _ in range(self.batches):
+                    self._append([_batch(pa.ipc.open_stream(self.spool).read_all()) for _ in self.schemas])
+        self.writer.close()
+        self.target.close()
 
-    def _replay(self) -> Iterator[pa.RecordBatch]:
-        schemas = [merged_schema(schemas) for schemas in self.schemas]
-        names = _all_names(*(schema.names for schema in schemas))
-        self.file.seek(0)
-        for _ in range(self.batches):
-            own, added = (conformed(_batch(pa.ipc.open_stream(self.file).read_all()), schema) for schema in schemas)
-            yield pa.RecordBatch.from_arrays(own.columns + added.columns, names)
-        if not self.batches:
-            yield pa.RecordBatch.from_arrays([], [])
+    def _start(self) -> None:
+        self.writer.close()
+        self.target.seek(0)
+        self.target.truncate()
+        self.merged = own, added = [merged_schema(schemas) for schemas in self.schemas]
+        self.schema = pa.schema(zip(_all_names(own.names, added.names), own.types + added.types, strict=True))
+        plan = Plan(self.schema, self.verbatim, self.rows)
+        self.append = self.writer.enter_context(FORMATS[self.extension](self.target, plan))
+
+    def _append(self, parts: Sequence[pa.RecordBatch]) -> None:
+        own, added = map(conformed, parts, self.merged)
+        self.append(pa.RecordBatch.from_arrays(own.columns + added.columns, schema=self.schema))
+        self.written += 1
