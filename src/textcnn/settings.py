@@ -33,12 +33,12 @@ class Settings:
     max_length: int | None = None
     ngrams: int = MAX_NGRAM
     dropout: float = 0.5
-    token_dropout: float = 0.15
+    token_dropout: float = 0.1
     label_smoothing: float = 0.1
     max_norm: float = 0.0
     optimizer: str = "adam"
     learning_rate: float | None = None
-    vector_rate: float = 0.1
+    vector_rate: float = 0.04
     epochs: int | None = None
     batch_size: int = 32
     dev_fraction: float = 0.1
@@ -56,7 +56,7 @@ class Settings:
         if settings.preset == "default":
             # Two classes are soon overfitted; from 32 on, the network needs all its features and freer vectors.
             many = min(1.0, math.log2(classes / 2) / 4)
-            settings = replace(settings, dropout=round(0.5 - 0.3 * many, 2), vector_rate=round(0.1 + 0.3 * many, 2))
+            settings = replace(settings, dropout=round(0.5 - 0.3 * many, 2), vector_rate=round(0.04 * 10**many, 2))
             # In a small batch most of very many classes have no row, and Adam's steps for them are noise.
             settings = replace(settings, batch_size=128) if classes >= 256 else settings
         given = {name: value for name, value in given.items() if value is not None}

@@ -5,14 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit, softmax
 from sklearn.metrics import f1_score
 from sklearn.naive_bayes import MultinomialNB
 from support import CUES, FILLER, SMALL, fitted, tickets
 
 from textcnn import TextCNNClassifier, TextCNNError, load, metrics
 from textcnn.backends import Examples
+from textcnn.backends.cpu import regression
 from textcnn.backends.cpu.votes import Voter
 from textcnn.labels import as_targets
+from textcnn.model import load_model, save_model
+from textcnn.model.explanation import explain
 from textcnn.ngrams import ID_BITS, keys_in
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
@@ -136,6 +140,26 @@ def test_confidence_is_honest_with_a_fifth_of_the_labels_flipped():
     assert metrics.calibration_error(classifier.predict_proba(test_texts).max(axis=1), right) < 0.05
 
 
+@pytest.mark.parametrize("noise", [0, 0.03, 0.25])
+def test_much_label_noise_is_measured_and_a_little_is_left_to_the_temperature(noise):
+    rng = np.random.default_rng(0)
+    logits, votes = rng.normal(0, 8, (2, 20_000, 6)).astype(np.float32)
+    drawn = (logits / 2 + 0.3 * votes + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    labels = Ragged.from_lists(np.where(rng.random(20_000) < noise, rng.integers(6, size=20_000), drawn)[:, None])
+    blend = blend_for(logits, votes, Examples(labels, labels, np.ones(len(labels), np.float32)))
+    assert blend.noise == pytest.approx(noise if noise > 0.1 else 0, rel=0.05)
+    assert ((blend.temperature, blend.vote_weight) == pytest.approx((2, 0.3), rel=0.07)) == (noise != 0.03)
+
+
+def test_label_noise_evens_probabilities_in_every_answer_and_is_saved(classifier, tmp_path):
+    texts, clean = ["", *TEST[0][:20]], classifier.model_
+    save_model(replace(clean, noise=0.3), tmp_path / "noisy")
+    noisy, expected = load_model(tmp_path / "noisy"), 0.7 * clean.probabilities(texts) + 0.1
+    np.testing.assert_allclose(noisy.probabilities(texts), expected, rtol=1e-6)
+    np.testing.assert_allclose(noisy.decide(texts).confidence[:, 0], expected.max(axis=1), rtol=1e-6)
+    assert explain(noisy, texts[1]).probability == pytest.approx(expected[1].max())
+
+
 def test_the_blend_and_thresholds_recover_what_made_the_labels():
     rng = np.random.default_rng(0)
     logits, votes = rng.normal(0, 3, (2, 20_000, 3)).astype(np.float32)
@@ -184,7 +208,7 @@ def test_the_vote_kernel_sums_what_a_dictionary_would():
 
 
 def test_votes_are_naive_bayes_log_odds_weighted_by_rarity(monkeypatch):
-    monkeypatch.setattr(counting, "SVM_SHARE", 0)
+    monkeypatch.setattr(counting, "REGRESSION_SHARE", 0)
     tokens, labels, ngrams = counted(np.random.default_rng(1), 2, 1)
     holds = tokens.indicators(12)
     odds = np.diff(MultinomialNB(alpha=0.5).fit(holds, labels).feature_log_prob_, axis=0)[0]
@@ -194,7 +218,7 @@ def test_votes_are_naive_bayes_log_odds_weighted_by_rarity(monkeypatch):
     )
 
 
-def test_the_svm_stops_words_that_always_come_together_from_outvoting_a_better_one(monkeypatch):
+def test_the_regression_sides_with_a_good_cue_against_poor_ones_that_always_come_together(monkeypatch):
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=2000)
     weak, strong = (labels ^ (rng.random(2000) < noise) for noise in (0.3, 0.05))
@@ -208,9 +232,49 @@ def test_the_svm_stops_words_that_always_come_together_from_outvoting_a_better_o
         ngrams = counting.NgramCounts(examples, 2, 1, rng).votes(np.ones(2000, bool))
         return np.diff(Voter(ngrams, 2).add_to(np.zeros((1, 2), np.float32), Ragged.from_lists([range(1, 8)]))).item()
 
-    assert margin() > 0
-    monkeypatch.setattr(counting, "SVM_SHARE", 0)
-    assert margin() < 0
+    margins = []
+    for share in (0, counting.REGRESSION_SHARE, 100):
+        monkeypatch.setattr(counting, "REGRESSION_SHARE", share)
+        margins.append(margin())
+    assert margins[0] < 0 < margins[2] and margins[0] < margins[1]
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_the_regression_is_adagrad_on_a_masked_matrix(multi_label):
+    rng = np.random.default_rng(0)
+    holds, scales = rng.random((30, 8)) < 0.4, rng.random((8, 5)) * (rng.random((8, 5)) < 0.6)
+    truth = rng.random((30, 5)) < 0.3 if multi_label else np.eye(5)[rng.integers(5, size=30)]
+    values, row_weights, start = rng.random(30), rng.random(30).astype(np.float32), rng.normal(size=5)
+    ngrams, labels, classes = (Ragged.from_lists(list(map(np.flatnonzero, rows))) for rows in (holds, truth, scales))
+    rows = Examples(ngrams, labels, row_weights, multi_label)
+    learned = regression.regress(rows, values, classes, scales[scales > 0], start, np.random.default_rng(1))
+
+    weights, squares, bias, rng = np.zeros((8, 5)), np.ones((8, 5)), start.copy(), np.random.default_rng(1)
+    for row in np.concatenate([rng.permutation(30) for _ in range(regression.EPOCHS)]):
+        features = holds[row, :, None] * values[row] * scales
+        errors = (
+            (expit if multi_label else softmax)((features * weights).sum(axis=0) + bias) - truth[row]
+        ) * row_weights[row]
+        squares += (features * errors) ** 2
+        weights -= features * errors / np.sqrt(squares)
+        bias -= regression.BIAS_RATE * errors
+    np.testing.assert_allclose(learned, (weights * scales)[scales > 0], atol=1e-5)
+
+
+def test_an_ngram_of_very_many_classes_votes_for_those_that_it_favours_most():
+    sizes = np.random.default_rng(0).permutation(200) + 1
+    labels = np.arange(200).repeat(201)
+    tokens = Ragged.from_lists([[int(row < size)] for size in sizes for row in range(201)])
+    examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(len(labels), np.float32))
+    ngrams = counting.NgramCounts(examples, 200, 1, np.random.default_rng(0)).votes(np.ones(len(labels), bool))
+    never, always = ngrams.classes.tolist()
+    assert sizes[never].max() < 40 and sizes[always].min() > 160 and len(never) > 10
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_no_rows_give_no_votes(multi_label):
+    examples = Examples(Ragged.from_lists([[1], [2]]), Ragged.from_lists([[0], [1]]), np.ones(2, "f"), multi_label)
+    assert not len(counting.NgramCounts(examples, 2, 3, np.random.default_rng(0)).votes(np.zeros(2, bool)).keys)
 
 
 def test_the_votes_keep_to_their_size(monkeypatch):

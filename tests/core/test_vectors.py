@@ -15,13 +15,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
 from support import fitted, textcnn, tickets, write_csv
 
 from textcnn import TextCNNError
 from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
 from textcnn.vectors import choice, embedding, files, hub
-from textcnn.vectors.embedding import SPREAD, embedding_for, fitted_to_size, word_entries
+from textcnn.vectors.embedding import embedding_for, word_entries
+from textcnn.vectors.reduction import SPREAD, WIDE_SPREAD, fitted_to_data, fitted_to_size
 
 NAMES = ["the", "Paris", "café", "한국", "7"]
 MATRIX = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
@@ -118,8 +120,24 @@ def test_the_commonest_words_and_the_datas_own_are_kept_and_coverage_is_reported
 def test_reduction_is_scikit_learns_pca():
     matrix = (np.random.default_rng(0).normal(size=(200, 9)) * np.arange(1, 10) + 3).astype(np.float32)
     expected = PCA(4).fit_transform(matrix)
-    reduced = fitted_to_size(matrix, Settings(embedding_dim=4), "test")[0]
+    reduced = fitted_to_size(matrix, "test", 4)[0]
     np.testing.assert_allclose(np.abs(reduced), np.abs(expected) * SPREAD / expected.std(), atol=1e-3)
+
+
+@pytest.mark.parametrize("trust", [0, 1])
+def test_the_default_reduction_is_a_pca_of_the_vocabularys_directions_or_of_the_datas(trust):
+    rng = np.random.default_rng(0)
+    matrix, roots = (
+        (rng.normal(size=(200, 9)) * np.arange(1, 10) + 3).astype(np.float32),
+        rng.integers(-6, 4, 200).clip(0),
+    )
+    directions = normalize(matrix - matrix.mean(axis=0))
+    expected = PCA(4).fit(directions.repeat(roots if trust else 1, axis=0)).transform(directions)
+    reduced = fitted_to_data(matrix, "test", 4, roots**2, trust).astype(float)
+    np.testing.assert_allclose(
+        np.abs(reduced) / reduced.std(axis=0)[0], np.abs(expected) / expected.std(axis=0)[0], atol=3e-3
+    )
+    assert reduced.std() == pytest.approx(WIDE_SPREAD, rel=0.03)
 
 
 @pytest.fixture(scope="module")

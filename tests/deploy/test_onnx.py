@@ -107,6 +107,10 @@ def test_votes_of_every_length_count(classifier, tmp_path):
     assert abs(model.probabilities(texts) - replace(model, ngrams=None).probabilities(texts)).max() > 0.1
 
 
+def test_label_noise(classifier, tmp_path):
+    assert_same(replace(classifier.model_, noise=0.3), tmp_path)
+
+
 def test_multi_label_thresholds_give_our_labels(multi_label_classifier, tmp_path):
     model = multi_label_classifier.model_
     assert_same(model, tmp_path)

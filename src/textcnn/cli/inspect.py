@@ -72,6 +72,7 @@ def _facts(model: "Model", path: Path) -> dict[str, Any]:
         "labels": model.labels.names,
         "multi_label": model.labels.multi_label,
         "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
+        "label_noise": model.noise,
         "settings": asdict(model.settings),
         **asdict(model.record),
     }
@@ -88,6 +89,7 @@ def _print_facts(facts: dict[str, Any]) -> None:
         "n-grams": f"{facts['voting_ngrams']:,} vote beside the network",
         "trained on": f"{facts['rows']:,} rows, {facts['dev_rows']:,} dev rows, seed {facts['seed']}",
         "temperature": f"{facts['temperature']:.2f}",
+        "label noise": f"{facts['label_noise']:.0%}" if facts["label_noise"] else "none found",
         "classes": f"{len(labels):,}, "
         + ("several a text, each above its threshold" if facts["multi_label"] else "one a text"),
         "labels": ", ".join(map(str, labels)),

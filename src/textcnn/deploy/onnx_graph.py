@@ -56,10 +56,9 @@ def onnx_model(model: Model) -> ModelProto:
     if model.ngrams and len(model.ngrams.votes):
         found = _ngrams_found(g, model.ngrams, digits, starts, gap)
         logits = _add_votes(g, logits, model.ngrams, weights.classes, found, g.Sqrt(sizes))
-    if model.labels.multi_label:
-        g.Sigmoid(logits)
-    else:
-        g.Softmax(g.Mul(logits, g.Min(sizes, np.float32(1))))
+    shares = g.Sigmoid(logits) if model.labels.multi_label else g.Softmax(g.Mul(logits, g.Min(sizes, np.float32(1))))
+    if model.noise:
+        g.Add(g.Mul(shares, np.float32(1 - model.noise)), np.float32(model.noise / weights.classes))
     g.proto.node[-1].output[0] = "probabilities"
 
     for name in ("input_ids", "attention_mask"):

@@ -111,7 +111,8 @@ def explanations(model: Model, texts: Any, classes: np.ndarray) -> Iterator[Expl
     biases = centred(model.weights.output_bias, model)
     for block in attributions(model, texts, classes):
         logits = model.token_logits(block.tokens)
-        probabilities, logits = probabilities_of(logits, model.labels.multi_label), centred(logits.T, model).T
+        probabilities = probabilities_of(logits, model.labels.multi_label, model.noise)
+        logits = centred(logits.T, model).T
         for row, (text, number) in enumerate(zip(block.texts, block.classes, strict=True)):
             spans = [Span(start, end, weight, text[start:end]) for start, end, weight in block.spans(row)]
             logit, probability = float(logits[row, number]), float(probabilities[row, number])

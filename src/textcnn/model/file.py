@@ -114,6 +114,8 @@ def _tensors_of(model: Model) -> Tensors:
     }
     if model.thresholds is not None:
         tensors["thresholds"] = model.thresholds
+    if model.noise:
+        tensors["noise"] = np.array([model.noise], np.float64)
     if ngrams := model.ngrams:
         tensors |= {
             "ngrams.keys": ngrams.keys,
@@ -180,4 +182,5 @@ def _model_of(tensors: Tensors) -> Model:
         tensor("thresholds") if "thresholds" in tensors else None,
         Origins(tensor("origins.ids", np.int32), tensor("origins.vectors", np.float16)) if has_origins else None,
         quantization,
+        tensor("noise", np.float64).item() if "noise" in tensors else 0.0,
     )

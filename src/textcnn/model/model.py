@@ -54,6 +54,7 @@ class Model:
     thresholds: np.ndarray | None = None  # Multi-label only, float32 (classes,): the probability that gives a label.
     origins: Origins | None = None
     quantization: Quantization | None = None
+    noise: float = 0.0  # Single-label only: the share of labels that seemed random, by which probabilities are evened.
     _scorers: dict[str, Scorer] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -62,6 +63,8 @@ class Model:
             raise ValueError("The weights do not match the vocabulary or the labels.")
         if getattr(self.thresholds, "shape", None) != ((weights.classes,) if self.labels.multi_label else None):
             raise ValueError("A multi-label model needs a threshold for each class, and no other model has any.")
+        if not 0 <= self.noise < 1 or (self.noise and self.labels.multi_label):
+            raise ValueError("The label noise must be at least 0 and below 1, and 0 with several labels a text.")
         if self.ngrams:
             self.ngrams.check(weights.classes)
         if self.quantization:
@@ -91,7 +94,7 @@ class Model:
 
     def probabilities(self, texts: Any, n_jobs: int | None = None, device: str = "cpu") -> np.ndarray:
         def of(tokens: Ragged) -> np.ndarray:
-            return probabilities_of(self.token_logits(tokens, device), self.labels.multi_label)
+            return probabilities_of(self.token_logits(tokens, device), self.labels.multi_label, self.noise)
 
         return _stacked(self.map_tokens(of, texts, n_jobs))
 
@@ -109,7 +112,7 @@ class Model:
             raise TextCNNError(f"top_k must be at least 1; got {top_k!r}.")
 
         def of(tokens: Ragged) -> Decisions:
-            probabilities = probabilities_of(self.token_logits(tokens, device), self.labels.multi_label)
+            probabilities = probabilities_of(self.token_logits(tokens, device), self.labels.multi_label, self.noise)
             best, confidence, answered = ranked(probabilities, tokens.offsets, top_k, min_confidence)
             if self.thresholds is None:
                 return Decisions(best, confidence, answered)

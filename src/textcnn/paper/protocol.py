@@ -14,7 +14,8 @@ from textcnn.paper.pretrained import Vectors
 from textcnn.settings import PRESETS, Settings
 from textcnn.training.loop import Job, train
 from textcnn.training.recipe import starting_weights
-from textcnn.vectors.embedding import SPREAD, fitted_to_size, random_vectors
+from textcnn.vectors.embedding import random_vectors
+from textcnn.vectors.reduction import SPREAD, fitted_to_size
 
 FOLDS = 10
 
@@ -36,7 +37,11 @@ class Task:
         found = {token: pretrained[word] for token, word in enumerate(corpus.words, 1) if word in pretrained}
         if not found:
             raise TextCNNError(f"The vectors of {source} hold no word of {corpus.name}. Use English ones.")
-        return cls(corpus, np.array(list(found)), *fitted_to_size(np.stack(list(found.values())), settings, source))
+        return cls(
+            corpus,
+            np.array(list(found)),
+            *fitted_to_size(np.stack(list(found.values())), source, settings.embedding_dim),
+        )
 
     @cached_property
     def fingerprint(self) -> str:

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from textcnn.backends import Examples
 from textcnn.backends.cpu.ranking import probabilities_of
 from textcnn.weights import Weights
 
-_PRIOR_SPREAD = np.array([0.5, 0.7, 2.0])  # Of the log temperature, the log vote weight and the shift.
+_PRIOR_SPREAD = np.array([0.5, 0.7, 2.0, np.inf])  # Of the log temperature, log vote weight, shift and noise.
+_MIN_NOISE, _MAX_NOISE = 0.08, 0.8
+_EVIDENCE = 3  # Noise must make the dev labels about twenty times as likely.
 _THRESHOLDS = np.geomspace(0.02, 0.9, 48).astype(np.float32)
 _TRUST = 30  # With this many dev rows, the threshold that is best on them counts as much as the usual one.
 
@@ -22,6 +23,7 @@ class Blend:
     temperature: float = 1.0
     vote_weight: float = 0.4
     shift: float = 0.0  # It matters to sigmoids only.
+    noise: float = 0.0  # As in `Model`.
 
     def of(self, logits: np.ndarray, votes: np.ndarray) -> np.ndarray:
         return logits / np.float32(self.temperature) + np.float32(self.vote_weight) * votes + np.float32(self.shift)
@@ -35,24 +37,47 @@ class Blend:
 
 
 def blend_for(logits: np.ndarray, votes: np.ndarray, dev: Examples) -> Blend:
-    """The least cross-entropy on the dev rows. A prior keeps a handful of flawless rows from giving certainty."""
-    truth, weights = dev.labels.indicators(logits.shape[1]), dev.row_weights[:, None]
-    typical = np.array([np.log(Blend.temperature), np.log(Blend.vote_weight), Blend.shift])
+    """The least cross-entropy on the dev rows, with noise only if they leave no doubt that there is much of it.
+
+    Wrong labels cap the accuracy on the clearest texts. A temperature can only allow for that by doubting all others.
+    """
+    plain, loss = _fitted(logits, votes, dev, 0.0)
+    noisy, lower = (plain, loss) if dev.multi_label else _fitted(logits, votes, dev, _MAX_NOISE)
+    return noisy if noisy.noise >= _MIN_NOISE and loss - lower >= _EVIDENCE else plain
+
+
+def _fitted(logits: np.ndarray, votes: np.ndarray, dev: Examples, most_noise: float) -> tuple[Blend, float]:
+    """A blend and its loss. A prior keeps a handful of flawless rows from giving certainty."""
+    typical = np.array([np.log(Blend.temperature), np.log(Blend.vote_weight), Blend.shift, most_noise / 4])
 
     def blend(point: np.ndarray) -> Blend:
-        return Blend(float(np.exp(point[0])), float(np.exp(point[1])), float(point[2]) * dev.multi_label)
+        return Blend(*np.exp(point[:2]).tolist(), float(point[2]) * dev.multi_label, float(point[3]))
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         here = blend(point)
-        blended = here.of(logits, votes)
-        terms = np.logaddexp(0, blended) - truth * blended if dev.multi_label else truth * -log_softmax(blended, axis=1)
-        errors = (probabilities_of(blended, dev.multi_label) - truth) * weights
-        slopes = (-errors * logits / here.temperature, errors * votes * here.vote_weight, errors * dev.multi_label)
+        loss, errors, by_noise = _cross_entropy(here.of(logits, votes), here.noise, dev)
+        by_logits, by_votes = (np.einsum("ij,ij->i", errors, each).sum(dtype=np.float64) for each in (logits, votes))
+        slopes = -by_logits / here.temperature, by_votes * here.vote_weight, errors.sum(dtype=np.float64), by_noise
         distance = (point - typical) / _PRIOR_SPREAD
-        gradient = np.array([slope.sum(dtype=np.float64) for slope in slopes]) + distance / _PRIOR_SPREAD
-        return float((terms * weights).sum(dtype=np.float64) + (distance**2).sum() / 2), gradient
+        return loss + (distance**2).sum() / 2, slopes * np.array([1, 1, dev.multi_label, 1]) + distance / _PRIOR_SPREAD
 
-    return blend(minimize(loss_and_gradient, typical, jac=True, bounds=[(-8, 8)] * 3, options={"ftol": 1e-5}).x)
+    bounds = [(-8, 8)] * 3 + [(most_noise / 1000, most_noise)]
+    result = minimize(loss_and_gradient, typical, jac=True, bounds=bounds, options={"ftol": 1e-5})
+    return blend(result.x), result.fun
+
+
+def _cross_entropy(logits: np.ndarray, noise: float, dev: Examples) -> tuple[float, np.ndarray, float]:
+    """The weighted sum over the dev rows, and its slopes by the logits and by the noise."""
+    truth, weights = (dev.labels.row_of_each, dev.labels.ids), dev.row_weights.astype(np.float64)
+    errors = probabilities_of(logits, dev.multi_label)
+    chance, own = 1 / logits.shape[1], errors[truth].astype(np.float64)
+    errors[truth] -= 1
+    if dev.multi_label:
+        loss = weights @ np.logaddexp(0, logits).sum(axis=1) - weights[truth[0]] @ logits[truth]
+        return loss, errors * dev.row_weights[:, None], 0.0
+    likelihood = (1 - noise) * own + noise * chance
+    errors *= (weights * (1 - noise) * own / likelihood).astype(np.float32)[:, None]
+    return -weights @ np.log(likelihood), errors, weights @ ((own - chance) / likelihood)
 
 
 def thresholds_for(logits: np.ndarray, dev: Examples) -> np.ndarray:

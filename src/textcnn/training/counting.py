@@ -1,19 +1,19 @@
-"""The n-grams' votes, from counts: naive Bayes with rarer n-grams weighted up, and for few classes an SVM."""
+"""The n-grams' votes: what counts say of each n-gram and class, corrected by a logistic regression."""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from sklearn.svm import LinearSVC
 
 from textcnn.backends import Examples
+from textcnn.backends.cpu.regression import regress
 from textcnn.ngrams import ID_BITS, Ngrams, keys_in
 from textcnn.ragged import Ragged
-from textcnn.threads import serial_blas
 
 MAX_TOKENS = 1_600_000  # Larger data is counted on a sample of its rows.
-SVM_SHARE = 1.0  # How much the SVM's scores spread, over the training rows, as a multiple of naive Bayes's.
-MAX_VOTES = 16  # classes for each n-gram
+REGRESSION_SHARE = 0.5  # How much its scores spread, over the training rows, as a multiple of naive Bayes's.
+MAX_VOTES = 16  # classes for each n-gram,
+MAX_CANDIDATES = 64  # out of those that its counts favour most
 MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
 
 
@@ -23,69 +23,56 @@ class NgramCounts:
     def __init__(self, examples: Examples, classes: int, longest: int, rng: np.random.Generator) -> None:
         order = rng.permutation(len(examples))
         self._rows = np.sort(order[: 1 + np.searchsorted(np.cumsum(examples.tokens.lengths[order]), MAX_TOKENS)])
-        tokens, labels = examples.tokens.take(self._rows), examples.labels.take(self._rows)
-        self._single_label, self._lengths = not examples.multi_label, np.maximum(tokens.lengths, 1)
-        keys = keys_in(tokens, longest)
+        sample = examples.take(self._rows)
+        keys = keys_in(sample.tokens, longest).T
         self._keys, numbers = np.unique(keys[keys > 0], return_inverse=True)
-        rows = np.broadcast_to(tokens.row_of_each, keys.shape)[keys > 0]
-        self._holds = sparse.csr_array(
-            (np.ones(len(rows), np.float32), (numbers, rows)), (len(self._keys), len(tokens))
-        )
-        weights = examples.row_weights[self._rows][labels.row_of_each]
-        self._labels = sparse.csr_array((weights, labels.ids, labels.offsets), (len(labels), classes))
+        ends = np.append(0, np.count_nonzero(keys, axis=1).cumsum())[sample.tokens.offsets]
+        self._examples = replace(sample, tokens=Ragged(numbers.astype(np.int32), ends))  # Of n-grams, not tokens.
+        self._values = np.maximum(sample.tokens.lengths, 1) ** -0.5
+        self._classes, self._seed = classes, rng.integers(2**32)
 
     def votes(self, counted: np.ndarray, earlier: Ngrams | None = None) -> Ngrams:
         """From the rows marked in `counted`. An `earlier` model's votes stand where they are stronger."""
-        counted = counted[self._rows].astype(np.float32)
-        rows_with = self._holds @ counted
+        chosen = np.flatnonzero(counted[self._rows])
+        rows, values, size = self._examples.take(chosen), self._values[chosen], max(len(chosen), 1)
+        holds = _matrix(rows.tokens, np.ones(len(rows.tokens.ids), np.float32), len(self._keys))
+        labels = _matrix(rows.labels, rows.row_weights[rows.labels.row_of_each], self._classes)
+        rows_with, priors = np.bincount(rows.tokens.ids, minlength=len(self._keys)), labels.sum(axis=0) / size
+        counts = (holds.T.tocsr() @ labels).tocoo()
         # A trigram seen once adds nothing on dev data, and would put a row's own words into the model.
-        kept = np.flatnonzero(rows_with > (self._keys >> 2 * ID_BITS > 0))
-        counts = (self._holds[kept] @ (sparse.diags_array(counted) @ self._labels)).tocoo()
-        ngram, label = counts.coords
-        if self._single_label:
-            evidence = _naive_bayes(counts, rows_with[kept][ngram], counted.sum())
+        kept = (rows_with > (self._keys >> 2 * ID_BITS > 0))[counts.row]
+        ngram, label, count = counts.row[kept], counts.col[kept], counts.data[kept]
+        rarity = 1 - np.log(rows_with[ngram]) / np.log(size + 1)
+        if rows.multi_label:
+            evidence = _lift(count, rows_with[ngram], priors[label]) * rarity
         else:
-            evidence = _lift(counts.data, rows_with[kept][ngram], (counted @ self._labels)[label] / counted.sum())
-        if self._single_label and counts.shape[1] <= MAX_VOTES + 1:
-            table = sparse.coo_array((evidence, counts.coords), counts.shape).toarray()
-            common = rows_with[kept] > 1
-            table[common] += self._correction(kept[common], counted > 0, table[common])
-            ngram, label = (table := table - table.min(axis=1, keepdims=True)).nonzero()
-            evidence = table[ngram, label]
-        votes = _strongest(self._keys[kept][ngram], label, evidence, rows_with[kept][ngram], counts.shape[1])
-        return votes if earlier is None else _merged(votes, earlier, counts.shape[1])
+            evidence = _naive_bayes(count, label) * rarity**2
+        kept = _best_of_each(ngram, evidence, MAX_CANDIDATES)
+        ngram, evidence = ngram[kept], evidence[kept]
+        classes = Ragged.from_lengths(label[kept], np.bincount(ngram, minlength=len(self._keys)))
 
-    def _correction(self, ngrams: np.ndarray, counted: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        """(n-grams, classes): a linear SVM's weights, on the scale of `evidence`.
-
-        Naive Bayes counts n-grams that go together again and again, which misleads it most on long texts. An SVM on
-        features scaled by their log-count ratios (Wang and Manning, 2012) does not.
-        """
-        holds, labels = self._holds[ngrams][:, counted], self._labels[counted]
-        counts = (holds @ labels).toarray() + 1
-        ratios = np.ptp(np.log(counts / counts.sum(axis=0)), axis=1) + 0.1
-        texts = (sparse.diags_array(self._lengths[counted] ** -0.5) @ holds.T).tocsr()
-        correction = np.zeros_like(evidence)
-        if len(np.unique(labels.indices)) < 2 or not texts.nnz:
-            return correction
-        features = sparse.csr_array(texts @ sparse.diags_array(ratios))
-        features.data /= np.sqrt(np.square(features.data).sum() / features.shape[0])
-        features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
-        with serial_blas():  # The primal solver draws no random numbers, which liblinear shares between threads.
-            svm = LinearSVC(C=0.5, dual=False, tol=0.01, random_state=0).fit(features, labels.indices, labels.data)
-        correction[:, svm.classes_[-len(svm.coef_) :]] = svm.coef_.T * ratios[:, None]
-        ours, theirs = ((texts @ table).std(axis=1).mean() for table in (evidence, correction))
-        return correction * (SVM_SHARE * ours / max(theirs, 1e-12))
+        # Counts credit n-grams that go together again and again, which misleads most on long texts. A regression on
+        # features scaled by what the counts say (after Wang and Manning, 2012) does not.
+        bias = np.log(priors + 1 / size)
+        learned = regress(rows, values, classes, evidence, bias, np.random.default_rng(self._seed))
+        if len(learned) and not rows.multi_label:
+            some = holds[:: -(-size // 1000)]
+            ours, theirs = (
+                (some @ _matrix(classes, each, self._classes)).toarray().std(axis=1).mean()
+                for each in (evidence, learned)
+            )
+            learned = evidence + learned * (REGRESSION_SHARE * ours / max(theirs, 1e-12))
+        votes = _strongest(self._keys[ngram], classes.ids, learned, rows_with[ngram], self._classes, rows.multi_label)
+        return votes if earlier is None else _merged(votes, earlier, self._classes, rows.multi_label)
 
 
-def _naive_bayes(counts: sparse.coo_array, rows_with: np.ndarray, rows: float) -> np.ndarray:
-    """For each count: the log-likelihood, up to a constant for its n-gram, times the n-gram's squared rarity.
+def _matrix(rows: Ragged, entries: np.ndarray, columns: int) -> sparse.csr_array:
+    return sparse.csr_array((entries, rows.ids, rows.offsets), (len(rows), columns))
 
-    One pseudo-count is spread over the classes by their share of all counts.
-    """
-    label = counts.coords[1]
-    share = np.bincount(label, counts.data, counts.shape[1]) / max(counts.data.sum(), 1e-9)
-    return np.log1p(counts.data / share[label]) * (1 - np.log(rows_with) / np.log(rows + 1)) ** 2
+
+def _naive_bayes(counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The log-likelihood, up to a constant for each n-gram. One pseudo-count is shared by class size."""
+    return np.log1p(counts / (np.bincount(labels, counts) / max(counts.sum(), 1e-9))[labels])
 
 
 def _lift(counts: np.ndarray, rows_with: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -93,13 +80,25 @@ def _lift(counts: np.ndarray, rows_with: np.ndarray, prior: np.ndarray) -> np.nd
     return np.maximum(0, np.log((counts / prior + 5) / (rows_with + 5))) * counts / (counts + 1)
 
 
-def _strongest(keys: np.ndarray, labels: np.ndarray, evidence: np.ndarray, rank: np.ndarray, classes: int) -> Ngrams:
+def _best_of_each(groups: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
+    """Which entries are above 0, and among the `most` best of their group. `groups` does not fall."""
+    kept = scores > 0
+    crowded = np.flatnonzero(np.bincount(groups)[groups] > most)
+    crowded = crowded[np.lexsort((-scores[crowded], groups[crowded]))]
+    kept[crowded[most:]] &= groups[crowded[most:]] != groups[crowded[:-most]]
+    return kept
+
+
+def _strongest(
+    keys: np.ndarray, labels: np.ndarray, evidence: np.ndarray, rank: np.ndarray, classes: int, multi_label: bool
+) -> Ngrams:
     """Each n-gram votes for its best classes, by how far they exceed the next. Arrays have an entry for each pair."""
     order = np.lexsort((-evidence, keys))
     keys, labels, evidence = keys[order], labels[order], evidence[order]
     starts = np.flatnonzero(np.diff(keys, prepend=0))
-    lengths, most = np.diff(starts, append=len(keys)), min(MAX_VOTES, classes - 1)
+    lengths, most = np.diff(starts, append=len(keys)), min(MAX_VOTES, classes - (not multi_label))
     floor = np.where(lengths > most, evidence[starts + np.minimum(most, lengths - 1)], 0)
+    floor = np.maximum(floor, 0) if multi_label else floor  # Only a softmax is blind to a shift of all classes.
     evidence = np.maximum(evidence - np.repeat(floor, lengths), 0)
     scale = max(float(evidence.max(initial=0)), 1e-9) / 255
     votes = np.rint(evidence / scale).astype(np.uint8)
@@ -112,13 +111,13 @@ def _strongest(keys: np.ndarray, labels: np.ndarray, evidence: np.ndarray, rank:
     return Ngrams(keys[starts[kept]], Ragged.from_lengths(labels[cast], lengths[kept]), votes[cast], scale)
 
 
-def _merged(new: Ngrams, earlier: Ngrams, classes: int) -> Ngrams:
+def _merged(new: Ngrams, earlier: Ngrams, classes: int, multi_label: bool) -> Ngrams:
     keys = np.concatenate([part.keys[part.classes.row_of_each] for part in (new, earlier)])
     labels = np.concatenate([new.classes.ids, earlier.classes.ids])
     evidence = np.concatenate([part.votes * part.scale for part in (new, earlier)])
     order = np.lexsort((-evidence, labels, keys))
     first = order[(np.diff(keys[order], prepend=0) != 0) | (np.diff(labels[order], prepend=-1) != 0)]
-    return _strongest(keys[first], labels[first], evidence[first], evidence[first], classes)
+    return _strongest(keys[first], labels[first], evidence[first], evidence[first], classes, multi_label)
 
 
 def rescaled(ngrams: Ngrams | None, factor: float) -> Ngrams | None:

@@ -14,6 +14,7 @@ from textcnn.model import Model, Record
 from textcnn.model.model import Origins, report_cuts, shortened
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.settings import Settings
+from textcnn.threads import map_in_threads
 from textcnn.training import recipe
 from textcnn.training.calibration import Blend, blend_for, thresholds_for
 from textcnn.training.counting import NgramCounts, rescaled
@@ -21,7 +22,8 @@ from textcnn.training.loop import Job, Outcome, train
 from textcnn.training.rows import TrainingRows
 from textcnn.training.splits import dev_rows, duplicate_groups
 from textcnn.training.typos import with_typos
-from textcnn.vectors.embedding import SPREAD, Embedding, completed, embedding_for
+from textcnn.vectors.embedding import Embedding, completed, embedding_for
+from textcnn.vectors.reduction import SPREAD
 from textcnn.weights import Weights
 
 # For the default preset:
@@ -70,7 +72,7 @@ def fit(
     checking = _examples(dev, embedding, settings, job) if dev else everything.take(np.flatnonzero(held))
     copies = [everything, *_with_typos(everything, rows, embedding, settings, rng, job)]
     outcome = _train_network(first, copies, held, checking, settings, rng, job)
-    ngrams, votes = _ngrams(everything, held, checking, first, settings, start, rng)
+    ngrams, votes = _ngrams(everything, held, checking, first, settings, start, rng, job.n_jobs)
 
     blend, thresholds = Blend(), np.full(len(labels), 0.5, np.float32)
     if outcome.dev_logits is not None:
@@ -85,6 +87,7 @@ def fit(
     model = Model(
         embedding.tokenizer, weights, labels, settings, record, rescaled(ngrams, blend.vote_weight),
         thresholds if labels.multi_label else None, _origins(first, weights, outcome.tokens, start),
+        noise=blend.noise,
     )  # fmt: skip
     if outcome.interrupted:
         raise Interrupted(model)
@@ -157,7 +160,7 @@ def _continued_embedding(start: Model, rows: TrainingRows, job: Job) -> Embeddin
 
 def _ngrams(
     everything: Examples, held: np.ndarray, checking: Examples, weights: Weights,
-    settings: Settings, start: Model | None, rng: np.random.Generator,
+    settings: Settings, start: Model | None, rng: np.random.Generator, n_jobs: int | None,
 ) -> tuple[Ngrams | None, np.ndarray]:  # fmt: skip
     """The votes counted on all rows; and what the dev rows get from those counted without them."""
     votes = np.zeros((len(checking), weights.classes), np.float32)
@@ -165,9 +168,9 @@ def _ngrams(
         return None, votes
     earlier = rescaled(start.ngrams, 1 / start.record.vote_weight) if start else None
     counts = NgramCounts(everything, weights.classes, settings.ngrams, rng)
-    ngrams = counts.votes(~held, earlier)
-    Voter(ngrams, weights.classes).add_to(votes, checking.tokens)
-    return counts.votes(np.ones_like(held), earlier) if held.any() else ngrams, votes
+    subsets = [~held, np.ones_like(held)] if held.any() else [~held]
+    ngrams = map_in_threads(lambda counted: counts.votes(counted, earlier), subsets, n_jobs)
+    return ngrams[-1], Voter(ngrams[0], weights.classes).add_to(votes, checking.tokens)
 
 
 def _origins(first: Weights, last: Weights, tokens: np.ndarray, start: Model | None) -> Origins:

@@ -14,15 +14,16 @@ from textcnn.settings import Settings
 from textcnn.text.rules import Spec, WordSplitter, word_rules
 from textcnn.text.tokenizer import Tokenizer, pieces_of
 from textcnn.text.vocabulary import count_words, extended, missing_pieces, word_level
-from textcnn.threads import serial_blas
 from textcnn.vectors import hub
 from textcnn.vectors.choice import choose_vectors, sample_of
 from textcnn.vectors.files import Entry, read_vector_file
 from textcnn.vectors.pipelines import find_pipeline, read_pipeline
+from textcnn.vectors.reduction import SPREAD, fitted_to_data, fitted_to_size
 
 logger = logging.getLogger(__name__)
 
-SPREAD = 0.25 / 3**0.5  # The standard deviation of the paper's random vectors, uniform in +-0.25.
+_COUNTED_TEXTS = 10_000
+_HALF_TRUSTED_ROWS = 2000  # Axes fitted to the tokens of far fewer rows suit no other texts.
 KEPT_WORDS = 100_000  # From a source of word vectors the model keeps this many, besides the data's own words.
 
 
@@ -102,32 +103,14 @@ def _pretrained(
         "The vectors cover %s of %s distinct words whole (%.0f%% of the running words).",
         f"{len(covered):,}", f"{len(words):,}", 100 * coverage,
     )  # fmt: skip
-    vectors, spread = fitted_to_size(matrix[: len(pieces)], settings, name)
-    embedding = completed(spec, vectors, texts, spread, rng)
-    return Embedding(embedding.tokenizer, embedding.vectors, name, coverage)
-
-
-def fitted_to_size(matrix: np.ndarray, settings: Settings, name: str) -> tuple[np.ndarray, float]:
-    """Reduce by PCA to at most `embedding_dim`, and scale. Returns float16 vectors and their standard deviation."""
-    if not -1e15 < matrix.min() <= matrix.max() < 1e15:
-        raise TextCNNError(f"The vectors of {name} hold NaN, infinite or absurdly large numbers.")
-    sample = matrix[:: -(-len(matrix) // 32_768)]
-    if matrix.shape[1] > settings.embedding_dim:
-        mean = sample.mean(axis=0)
-        centred = sample - mean
-        with serial_blas():
-            axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))[1][:, : -settings.embedding_dim - 1 : -1]
-            axes = np.ascontiguousarray(axes, np.float32)
-            matrix = matrix @ axes
-            matrix -= mean @ axes
-        sample = matrix[:: -(-len(matrix) // 32_768)]
-    spread = float(sample.std(dtype=np.float64))
-    if not spread > 1e-15:
-        raise TextCNNError(f"The vectors of {name} are all the same.")
-    # The paper takes word2vec's vectors as they are. Its rates suit any on about that scale, and no others.
-    if settings.preset == "paper" and 0.5 < spread / SPREAD < 2:
-        return matrix.astype(np.float16), spread
-    return (matrix * np.float32(SPREAD / spread)).astype(np.float16), SPREAD
+    tokenizer, matrix = _tokenizer_for(spec, texts), matrix[: len(pieces)]
+    if settings.preset == "paper":
+        vectors, spread = fitted_to_size(matrix, name, settings.embedding_dim)
+    else:
+        uses = np.bincount(tokenizer.encode(sample_of(texts, _COUNTED_TEXTS), 1).ids, minlength=len(pieces))
+        trust = 1 / (1 + (_HALF_TRUSTED_ROWS / len(texts)) ** 2)
+        vectors, spread = fitted_to_data(matrix, name, settings.embedding_dim, uses[: len(pieces)], trust), SPREAD
+    return Embedding(tokenizer, _filled_up(vectors, tokenizer, spread, rng), name, coverage)
 
 
 def random_vectors(count: int, dim: int, spread: float, rng: np.random.Generator) -> np.ndarray:
@@ -139,9 +122,16 @@ def completed(
     spec: Spec, vectors: np.ndarray, texts: pa.LargeStringArray, spread: float, rng: np.random.Generator
 ) -> Embedding:
     """With random vectors for what the texts need and the vocabulary lacks."""
-    pieces = missing_pieces(spec, texts)
-    tokenizer = Tokenizer.from_spec(extended(spec, pieces))
-    vectors = np.concatenate([vectors, random_vectors(len(pieces), vectors.shape[1], spread, rng)])
+    tokenizer = _tokenizer_for(spec, texts)
+    return Embedding(tokenizer, _filled_up(vectors, tokenizer, spread, rng))
+
+
+def _tokenizer_for(spec: Spec, texts: pa.LargeStringArray) -> Tokenizer:
+    return Tokenizer.from_spec(extended(spec, missing_pieces(spec, texts)))
+
+
+def _filled_up(vectors: np.ndarray, tokenizer: Tokenizer, spread: float, rng: np.random.Generator) -> np.ndarray:
+    vectors = np.concatenate([vectors, random_vectors(tokenizer.size - len(vectors), vectors.shape[1], spread, rng)])
     if tokenizer.unknown >= 0:
         vectors[tokenizer.unknown] = 0
-    return Embedding(tokenizer, vectors)
+    return vectors

@@ -16,22 +16,23 @@ def _below_top(logits: np.ndarray, lowered: np.ndarray) -> None:
 
 
 @kernel
-def _to_shares(parts: np.ndarray) -> None:
+def _to_shares(parts: np.ndarray, noise: float) -> None:
+    floor = np.float32(noise / parts.shape[1])
     for text in range(len(parts)):
         whole = 0.0
         for label in range(parts.shape[1]):
             whole += parts[text, label]
         for label in range(parts.shape[1]):
-            parts[text, label] /= np.float32(whole)
+            parts[text, label] = parts[text, label] / np.float32(whole / (1 - noise)) + floor
 
 
-def probabilities_of(logits: np.ndarray, multi_label: bool) -> np.ndarray:
-    """A sigmoid for each class, or a softmax."""
+def probabilities_of(logits: np.ndarray, multi_label: bool, noise: float = 0.0) -> np.ndarray:
+    """A sigmoid for each class, or a softmax of which the share `noise` goes to all classes alike."""
     if multi_label:
         return 1 / (1 + np.exp(-np.maximum(logits, -80)))
     shares = np.empty(logits.shape, logits.dtype)
     _below_top(logits, shares)
-    _to_shares(np.exp(shares, shares))
+    _to_shares(np.exp(shares, shares), noise)
     return shares
 
 

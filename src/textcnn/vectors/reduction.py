@@ -1,0 +1,63 @@
+"""Pretrained vectors, brought to the network's size and scale."""
+
+import numpy as np
+
+from textcnn.errors import TextCNNError
+from textcnn.threads import serial_blas
+
+SPREAD = 0.25 / 3**0.5  # The standard deviation of the paper's random vectors, uniform in +-0.25.
+WIDE_SPREAD = 1.5 * SPREAD  # What the default preset scales pretrained vectors to.
+
+
+def fitted_to_size(matrix: np.ndarray, name: str, dim: int) -> tuple[np.ndarray, float]:
+    """For the paper: reduced by PCA to at most `dim`. Returns float16 vectors and their standard deviation."""
+    rows = _sample_of(matrix, name, 32_768)
+    if matrix.shape[1] > dim:
+        matrix = _projected(matrix, rows, np.full(len(rows), 1 / len(rows)), dim)
+    spread = _spread_of(matrix[rows], name)
+    # The paper takes word2vec's vectors as they are. Its rates suit any on about that scale, and no others.
+    if 0.5 < spread / SPREAD < 2:
+        return matrix.astype(np.float16), spread
+    return (matrix * np.float32(SPREAD / spread)).astype(np.float16), SPREAD
+
+
+def fitted_to_data(matrix: np.ndarray, name: str, dim: int, uses: np.ndarray, trust: float) -> np.ndarray:
+    """float16, in at most `dim` dimensions: those in which the data's own tokens differ most.
+
+    `uses` counts each token in the data. Those tokens have the share `trust` of the say, and the vocabulary the rest.
+    """
+    rows = _sample_of(matrix, name, 8192)
+    if matrix.shape[1] > dim:
+        matrix = matrix - matrix[rows].mean(axis=0)
+        matrix /= np.maximum(np.sqrt(np.einsum("ij,ij->i", matrix, matrix)), 1e-15)[:, None]
+        say = np.sqrt(uses[uses > 0])
+        shares = np.append(np.full(len(rows), (1 - trust) / len(rows)), trust * say / say.sum())
+        rows = np.append(rows, np.flatnonzero(uses))
+        matrix = _projected(matrix, rows, shares / shares.sum(), dim)
+    return (matrix * np.float32(WIDE_SPREAD / _spread_of(matrix[rows], name))).astype(np.float16)
+
+
+def _sample_of(matrix: np.ndarray, name: str, most: int) -> np.ndarray:
+    if not -1e15 < matrix.min() <= matrix.max() < 1e15:
+        raise TextCNNError(f"The vectors of {name} hold NaN, infinite or absurdly large numbers.")
+    return np.arange(0, len(matrix), -(-len(matrix) // most))
+
+
+def _spread_of(sample: np.ndarray, name: str) -> float:
+    if not (spread := float(sample.std(dtype=np.float64))) > 1e-15:
+        raise TextCNNError(f"The vectors of {name} are all the same.")
+    return spread
+
+
+def _projected(matrix: np.ndarray, rows: np.ndarray, shares: np.ndarray, dim: int) -> np.ndarray:
+    """Onto the principal axes of some rows, each weighted by its share."""
+    sample, shares = matrix[rows], shares.astype(np.float32)
+    with serial_blas():
+        mean = shares @ sample
+        sample -= mean
+        sample *= np.sqrt(shares)[:, None]
+        axes = np.linalg.eigh((sample.T @ sample).astype(np.float64))[1][:, : -dim - 1 : -1]
+        axes = np.ascontiguousarray(axes, np.float32)
+        matrix = matrix @ axes
+        matrix -= mean @ axes
+    return matrix
