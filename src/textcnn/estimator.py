@@ -98,7 +98,7 @@ class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         given = {field.name: getattr(self, field.name) for field in fields(Settings)}
         rows = training_rows(X, y, start.labels if start else None, sample_weight, self.class_weight)
         classes = len(rows.targets.labels)
-        settings = continued_settings(start, given) if start else Settings.of(classes=classes, **given)
+        settings = continued_settings(start, given) if start else Settings.of(classes=classes, rows=len(rows), **given)
         dev_rows = dev and training_rows(*dev, rows.targets.labels, class_weight=self.class_weight)
         try:
             self.model_ = fit(rows, settings, Job(self._seed(), self.n_jobs, self.device), dev_rows, start)
@@ -171,7 +171,8 @@ class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 def load(path: str | os.PathLike[str]) -> TextCNNClassifier:
     """A fitted estimator from a model file, with the parameters that it was trained with."""
     model = load_model(path)
-    settings, preset = asdict(model.settings), asdict(Settings.of(model.settings.preset, classes=len(model.labels)))
+    settings = asdict(model.settings)
+    preset = asdict(Settings.of(model.settings.preset, classes=len(model.labels), rows=model.record.rows))
     changed = {name: value for name, value in settings.items() if value != preset[name] or name == "preset"}
     classifier = TextCNNClassifier(**changed, random_state=model.record.seed)
     classifier.model_ = model

@@ -20,7 +20,7 @@ MAX_NGRAM = 3
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults here are the `default` preset for two classes. `None` leaves a value to `recipe.adapted`."""
+    """The defaults here are the `default` preset for a small binary task. `None` leaves a value to `recipe.adapted`."""
 
     preset: str = "default"
     variant: str = "non-static"
@@ -50,13 +50,14 @@ class Settings:
                 object.__setattr__(self, field.name, _checked(field.name, value))
 
     @classmethod
-    def of(cls, preset: str | None = None, *, classes: int = 2, **given: Any) -> "Settings":
-        """A preset for this many classes, with those of the given values that are not None."""
+    def of(cls, preset: str | None = None, *, classes: int = 2, rows: int = 0, **given: Any) -> "Settings":
+        """A preset for this many classes and rows, with those of the given values that are not None."""
         settings = PRESETS[_checked("preset", preset or "default")]
         if settings.preset == "default":
             # Two classes are soon overfitted; from 32 on, the network needs all its features and freer vectors.
             many = min(1.0, math.log2(classes / 2) / 4)
-            settings = replace(settings, dropout=round(0.5 - 0.3 * many, 2), vector_rate=round(0.04 * 10**many, 2))
+            ample = min(1.0, many + math.log2(max(1, rows / 10_000)) / 2)  # More rows are slower to overfit, too.
+            settings = replace(settings, dropout=round(0.5 - 0.3 * ample, 2), vector_rate=round(0.04 * 10**many, 2))
             # In a small batch most of very many classes have no row, and Adam's steps for them are noise.
             settings = replace(settings, batch_size=128) if classes >= 256 else settings
         given = {name: value for name, value in given.items() if value is not None}

@@ -218,25 +218,21 @@ def test_votes_are_naive_bayes_log_odds_weighted_by_rarity(monkeypatch):
     )
 
 
-def test_the_regression_sides_with_a_good_cue_against_poor_ones_that_always_come_together(monkeypatch):
+def test_the_regression_discounts_words_that_always_come_together(monkeypatch):
     rng = np.random.default_rng(0)
-    labels = rng.integers(2, size=2000)
-    weak, strong = (labels ^ (rng.random(2000) < noise) for noise in (0.3, 0.05))
-    tokens = Ragged.from_lists(
-        [[cue, *range(2 + 6 * bunch, 8 + 6 * bunch)] for cue, bunch in zip(strong, weak, strict=True)]
-    )
-    examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(2000, np.float32))
+    labels = rng.integers(2, size=4000)
+    alone, bunch = (2 * rng.integers(20, size=4000) + (labels ^ (rng.random(4000) < 0.2)) for _ in range(2))
+    tokens = Ragged.from_lists(np.c_[alone, 40 + 6 * bunch[:, None] + np.arange(6)])
+    examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(4000, np.float32))
 
-    def margin():
-        """For a text whose strong cue says 1 and whose six weak ones say 0."""
-        ngrams = counting.NgramCounts(examples, 2, 1, rng).votes(np.ones(2000, bool))
-        return np.diff(Voter(ngrams, 2).add_to(np.zeros((1, 2), np.float32), Ragged.from_lists([range(1, 8)]))).item()
+    def worth_of_a_word_in_a_bunch():
+        ngrams = counting.NgramCounts(examples, 2, 1, rng).votes(np.ones(4000, bool))
+        votes = Voter(ngrams, 2).add_to(np.zeros((280, 2), np.float32), Ragged.from_lists(np.arange(280)[:, None]))
+        return np.ptp(votes[40:], axis=1).mean() / np.ptp(votes[:40], axis=1).mean()
 
-    margins = []
-    for share in (0, counting.REGRESSION_SHARE, 100):
-        monkeypatch.setattr(counting, "REGRESSION_SHARE", share)
-        margins.append(margin())
-    assert margins[0] < 0 < margins[2] and margins[0] < margins[1]
+    assert worth_of_a_word_in_a_bunch() < 0.7
+    monkeypatch.setattr(counting, "REGRESSION_SHARE", 0)
+    assert worth_of_a_word_in_a_bunch() == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

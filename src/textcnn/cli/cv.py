@@ -41,7 +41,7 @@ def cv(
     with nullcontext() if suspects is None else open_output(suspects, sources, verbatim) as out:
         labelled = read_labelled(data, reading.options)
         rows = training_rows(labelled.texts, labelled.labels, class_weight=training.class_weight)
-        settings = training.settings(len(rows.targets.labels))
+        settings = training.settings(len(rows.targets.labels), len(rows))
         with progress_bar("Cross-validating") as progress:
             result = cross_validate(rows, settings, folds, Job(seed, machine.threads, machine.device, progress))
         scores = result.scores()

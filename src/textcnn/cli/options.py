@@ -105,8 +105,8 @@ class Training:
     def __post_init__(self) -> None:
         self.settings(2)  # A mistake shows before any data is read.
 
-    def settings(self, classes: int) -> Settings:
-        return Settings.of(classes=classes, **self.given)
+    def settings(self, classes: int, rows: int) -> Settings:
+        return Settings.of(classes=classes, rows=rows, **self.given)
 
 
 def with_groups(verb: Callable[..., None]) -> Callable[..., None]:

@@ -59,7 +59,7 @@ def train(
         labelled.texts, labelled.labels, start.labels.as_text if start else None, class_weight=training.class_weight
     )
     labels, dev_rows = rows.targets.labels, None
-    settings = continued_settings(start, training.given) if start else training.settings(len(labels))
+    settings = continued_settings(start, training.given) if start else training.settings(len(labels), len(rows))
     if dev:
         dev_data = labelled_for(dev, reading, labels, labelled.columns)[0]
         dev_rows = training_rows(dev_data.texts, dev_data.labels, labels, class_weight=training.class_weight)

@@ -51,7 +51,9 @@ def _fitted(logits: np.ndarray, votes: np.ndarray, dev: Examples, most_noise: fl
     typical = np.array([np.log(Blend.temperature), np.log(Blend.vote_weight), Blend.shift, most_noise / 4])
 
     def blend(point: np.ndarray) -> Blend:
-        return Blend(*np.exp(point[:2]).tolist(), float(point[2]) * dev.multi_label, float(point[3]))
+        return Blend(
+            float(np.exp(point[0])), float(np.exp(point[1])), float(point[2]) * dev.multi_label, float(point[3])
+        )
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         here = blend(point)

@@ -11,7 +11,7 @@ from textcnn.ngrams import ID_BITS, Ngrams, keys_in
 from textcnn.ragged import Ragged
 
 MAX_TOKENS = 1_600_000  # Larger data is counted on a sample of its rows.
-REGRESSION_SHARE = 0.5  # How much its scores spread, over the training rows, as a multiple of naive Bayes's.
+REGRESSION_SHARE = 0.35  # How much its scores spread, over the training rows, as a multiple of naive Bayes's.
 MAX_VOTES = 16  # classes for each n-gram,
 MAX_CANDIDATES = 64  # out of those that its counts favour most
 MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
