@@ -4,6 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from textcnn.backends.cpu.simd import HAS_PAIRS
 from textcnn.weights import Weights
 
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "identity": lambda x: x}
@@ -27,6 +28,11 @@ def draw(key, index):
     return bits
 
 
+def rounded(vectors, axis):
+    units = vectors.norm(dim=axis, keepdim=True).clamp(min=1e-30) / 32767
+    return (vectors / units).round() * units
+
+
 class Dense:
     def __init__(self, weights, channels=1):
         """With two channels, each starts at half of the weights' vectors, and the second is frozen."""
@@ -42,7 +48,7 @@ class Dense:
         self.output_bias = parameter(weights.output_bias)
         self.rest = [*self.filters, self.filter_bias, self.output, self.output_bias]
 
-    def features(self, ids, present=None):
+    def features(self, ids, present=None, rounding=False):
         present = torch.tensor([True] * len(ids) if present is None else present, dtype=torch.float64)
         pooled = []
         for bank, bias in zip(self.filters, self.filter_bias.split(self.kind.num_filters), strict=True):
@@ -51,6 +57,9 @@ class Dense:
             left, right = total // 2, max(total - total // 2, width - len(ids) - total // 2)
             texts = [F.pad((channel[list(ids)] * present[:, None]).T, (left, right)) for channel in self.channels]
             responses = sum(F.conv1d(text, bank.permute(1, 2, 0)) for text in texts) + bias[:, None]
+            if rounding:  # It moves the responses by 1e-5, enough to turn a near tie, and has no gradient.
+                text, taps = sum(texts).detach(), bank.detach().permute(1, 2, 0)
+                responses = responses + F.conv1d(rounded(text, 0), rounded(taps, 1)) - F.conv1d(text, taps)
             pooled.append(ACTIVATIONS[self.kind.activation](responses).max(dim=1).values)
         return torch.cat(pooled)
 
@@ -69,7 +78,9 @@ class Dense:
             seen |= {i for i, kept in zip(ids, present, strict=True) if kept}
             key = draw(seed, 2 * place + 1)
             draws = [draw(key, feature) for feature in range(self.kind.features)]
-            pooled = self.features(ids, present) * torch.tensor([bits >= settings.dropout * 2**32 for bits in draws])
+            pooled = self.features(ids, present, HAS_PAIRS) * torch.tensor(
+                [bits >= settings.dropout * 2**32 for bits in draws]
+            )
             logits, smoothing = self.output @ pooled + self.output_bias, settings.label_smoothing
             if examples.multi_label:
                 target = torch.full_like(logits, smoothing * len(labels) / len(logits))

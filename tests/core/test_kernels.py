@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -120,6 +121,22 @@ def test_every_gradient_matches_autograd(channels, padding):
         np.testing.assert_allclose(np.sqrt(squares / 0.05) * np.sign(before - after), parameter.grad, atol=1e-6)
 
 
+@pytest.mark.parametrize("dim", [1, 63, 300, 1024])
+def test_trainings_product_holds_for_aligned_lopsided_and_tiny_vectors(dim):
+    rng = np.random.default_rng(8)
+    weights = random_weights(rng, 8, dim, (1,), 16)
+    vectors = np.array([np.ones(dim), np.eye(dim)[-1], *rng.normal(size=(6, dim))], np.float32)
+    vectors *= np.float32([1, -1, 1e-9, 1e6, 0, 1, 1, 1])[:, None]
+    weights = replace(weights, vectors=vectors, filters=(np.vstack([vectors, -vectors])[None],))
+    examples = Examples(Ragged.from_lists([range(8)]), Ragged.from_lists([[0]]), np.ones(1, np.float32))
+    trainer = CpuTrainer(weights, examples, Settings(token_dropout=0), 2)
+    trainer.run(span_of(rng, 1, 32, 1e-9))
+    exact, lengths = vectors.astype(float) @ vectors.T, np.linalg.norm(vectors.astype(float), axis=1)
+    for table, sign in zip(trainer._batch.tables, (1, -1), strict=True):
+        # Equal entries all round the same way, which is the worst case.
+        assert (abs(table[1:9, :8] - sign * exact) <= dim**0.5 / 32767 * np.outer(lengths, lengths)).all()
+
+
 def test_a_full_table_is_begun_again_without_changing_results(monkeypatch):
     rng = np.random.default_rng(4)
     weights = random_weights(rng, vocabulary=500)
@@ -161,7 +178,7 @@ def test_bad_rows_never_reach_a_kernel():
 
 def test_kernels_compiled_for_a_plain_processor_give_the_same_results():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "two_threads and relu or full_table"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "two_threads or full_table or autograd"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout  # Not 0 either if no test was selected.
 

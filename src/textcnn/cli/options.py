@@ -103,7 +103,7 @@ class Training:
         return given
 
     def __post_init__(self) -> None:
-        self.settings(2)  # A mistake shows before any data is read.
+        self.settings(2, 0)  # A mistake shows before any data is read.
 
     def settings(self, classes: int, rows: int) -> Settings:
         return Settings.of(classes=classes, rows=rows, **self.given)

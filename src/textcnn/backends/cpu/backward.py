@@ -24,7 +24,7 @@ def list_hits(rule: Rule, weights: Parameters, moments: Parameters, batch: Batch
     """For LANES filters: take the gradient back to the winning windows, list those that have one, move the biases."""
     features, stride = len(batch.real), batch.errors.shape[1]
     for text in range(0, texts, GROUP):
-        tile = zero_tile(GROUP)
+        tile = zero_tile(GROUP, batch.errors)
         for label in range(batch.logits.shape[1]):
             output = load(weights.output, label * features + first)
             tile = add_scaled(tile, batch.errors, text * stride + label, stride, output)
@@ -48,7 +48,7 @@ def update_output(
     """Move GROUP classes' output weights, then scale each back to an L2 norm of at most `max_norm`."""
     features, stride = len(batch.real), batch.errors.shape[1]
     for f in range(0, features, LANES):
-        tile = zero_tile(GROUP)
+        tile = zero_tile(GROUP, batch.errors)
         for text in range(texts):
             tile = add_scaled(tile, batch.errors, text * stride + first, 1, load(batch.pooled, text * features + f))
         for r in range(GROUP):
@@ -71,7 +71,7 @@ def update_filters(
 ) -> None:
     """The convolution's backward pass for one half, in one slice of the dimensions. It visits winning windows only."""
     half, part = divmod(task, filters.shape[1])
-    inputs, gradients = batch.inputs[part], batch.input_gradients[half, part]
+    inputs, gradients = batch.inputs[half % len(batch.inputs), part], batch.input_gradients[half, part]
     for slot in range(batch.used[0] if tuned else 0):
         store(gradients, slot * LANES, splat(0.0))
     for bank in range(len(shape.banks)):
@@ -93,7 +93,7 @@ def update_filters(
 @part
 def update_vectors(rule: Rule, step: int, vectors: np.ndarray, moments: np.ndarray, batch: Batch, task: int) -> None:
     """Move the vectors of one share of the slots. No vector outside the batch has a gradient."""
-    width, slots, share = vectors.shape[1], batch.inputs.shape[1], batch.shares[task]
+    width, slots, share = vectors.shape[1], batch.inputs.shape[2], batch.shares[task]
     for index in range(1, share[0] + 1):
         slot, ahead = share[index], share[min(index + 4, share[0])]
         token = batch.tokens[slot]

@@ -44,19 +44,25 @@ def slot_for(token: int, slot_of: np.ndarray, tokens: np.ndarray, used: np.ndarr
     return slot
 
 
+@inlined
+def product(inputs: np.ndarray, row: int, dim: int, panel: np.ndarray) -> tuple:
+    """A tile of the convolution's one matrix product: the token vectors from `row`, ROWS of them, times LANES columns.
+
+    inputs: (slices, rows, LANES). panel: (dim, LANES).
+    """
+    tile = zero_tile(ROWS, panel)
+    for first in range(0, dim, LANES):
+        source = first * inputs.shape[1] + row * LANES
+        for lane in range(min(LANES, dim - first)):
+            tile = add_scaled(tile, inputs, source + lane, LANES, load(panel, (first + lane) * LANES))
+    return tile
+
+
 @part
 def project(inputs: np.ndarray, count: int, dim: int, panel: np.ndarray, table: np.ndarray, at: int) -> None:
-    """The convolution's one matrix product: `count` token vectors times LANES columns, into the table from `at`.
-
-    inputs: float32 (slices, rows, LANES). panel: float32 (dim, LANES). table: (slots, stride).
-    Rows are done ROWS at a time, so both arrays need room for ROWS more than `count`.
-    """
+    """The product for `count` tokens, into the table (slots, stride) from `at`. Both need room for ROWS more."""
     for row in range(0, count, ROWS):
-        tile = zero_tile(ROWS)
-        for first in range(0, dim, LANES):
-            source = first * inputs.shape[1] + row * LANES
-            for lane in range(min(LANES, dim - first)):
-                tile = add_scaled(tile, inputs, source + lane, LANES, load(panel, (first + lane) * LANES))
+        tile = product(inputs, row, dim, panel)
         for r in range(ROWS):
             store(table, at + (row + r) * table.shape[1], tile[r])
 

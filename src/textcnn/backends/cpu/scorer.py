@@ -57,9 +57,9 @@ def _forward(
             start, length = offsets[text] + (text + 1) * shape.gap, offsets[text + 1] - offsets[text]
             pool(shape, table, slots, start, length, scale, bias, pooled, winners, at + (text - first) * features)
         if texts - first > 1:
-            classify(zero_tile(ROWS), pooled, at, output, output_bias, logits, first)
+            classify(zero_tile(ROWS, pooled), pooled, at, output, output_bias, logits, first)
         else:
-            classify(zero_tile(1), pooled, at, output, output_bias, logits, first)
+            classify(zero_tile(1, pooled), pooled, at, output, output_bias, logits, first)
 
 
 @dataclass

@@ -18,10 +18,11 @@ from textcnn.jit import Built, address, intrinsic
 
 LANES = 32
 WIDE = 128  # Lanes of the 8- and 16-bit integers of a quantised table.
-_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
-_AVX512 = "+avx512f" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN is None else _CHOSEN
 # Rows of a tile, in the large product and in the small ones: as many as the registers hold.
-ROWS, GROUP = (12, 4) if _AVX512 else (3, 2)
+ROWS, GROUP = (12, 4) if "+avx512f" in _FEATURES else (3, 2)
+HAS_PAIRS = "vnni" in "".join(name for name in _FEATURES.split(",") if name.startswith("+"))  # See `add_scaled`.
 
 _I32 = ir.IntType(32)
 
@@ -206,10 +207,19 @@ def total(_: Any, vector: Any) -> Built:
 
 
 @intrinsic
-def zero_tile(_: Any, rows: Any) -> Built:
-    """A tuple of `rows` (a constant) vectors."""
-    tile = types.UniTuple(FLOATS, rows.literal_value)
-    return tile(rows), lambda context, *_: ir.Constant(context.get_value_type(tile), None)
+def zero_tile(_: Any, rows: Any, array: Any) -> Built:
+    """A tuple of `rows` (a constant) vectors of the array's type."""
+    tile = types.UniTuple(Vector(array.dtype), rows.literal_value)
+    return tile(rows, array), lambda context, *_: ir.Constant(context.get_value_type(tile), None)
+
+
+def _multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    if isinstance(first.type.element, ir.FloatType):
+        return _llvm(builder, "fmuladd", first, second, addend)
+    pairs, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(each, pairs), wide) for each in (first, second)))
+    even, odd = (_shuffle(builder, products, products, list(range(start, 2 * LANES, 2))) for start in (0, 1))
+    return builder.add(addend, builder.add(even, odd))
 
 
 def _tile_update(read: Callable[..., Any]) -> Any:
@@ -219,7 +229,7 @@ def _tile_update(read: Callable[..., Any]) -> Any:
             for row in range(tile.count):
                 place = builder.add(values[2], builder.mul(values[3], values[3].type(row)))
                 factor = read(context, builder, array, values[1], place)
-                rows[row] = _llvm(builder, "fmuladd", factor, values[4], rows[row])
+                rows[row] = _multiply_add(builder, factor, values[4], rows[row])
             return context.make_tuple(builder, tile, rows)
 
         return tile(tile, array, types.intp, types.intp, vector), emit
@@ -228,7 +238,8 @@ def _tile_update(read: Callable[..., Any]) -> Any:
 
 
 # Both return the tile with a multiple of `vector` added to each row `r`: the number `array[at + r * stride]` times it,
-# or the LANES numbers that start there times it.
+# or the LANES numbers that start there times it. An int32 stands for a pair of int16, and a product for the dot product
+# of two pairs: with VNNI that is one instruction, as fast as one for floats and with twice the work.
 add_scaled = _tile_update(
     lambda context, builder, *place: _broadcast(builder, builder.load(address(context, builder, *place)))
 )

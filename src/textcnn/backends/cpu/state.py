@@ -54,7 +54,10 @@ class Batch(NamedTuple):
     slots: np.ndarray  # uint32, times the table's stride
     input_slots: np.ndarray  # uint32, the same times LANES
     starts: np.ndarray  # int64 (texts + 1,): each text's place in `slots`
-    inputs: np.ndarray  # (slices, slots, LANES)
+    inputs: np.ndarray  # (copies, slices, slots, LANES): with several threads, a copy for each half
+    rounded: np.ndarray  # int16 (copies, pairs of slices, slots, 2 * LANES): the inputs,
+    pairs: np.ndarray  # the same memory as int32,
+    units: np.ndarray  # (copies, slots): and what 1 is worth in each slot
     input_gradients: np.ndarray  # (HALVES, slices, slots, LANES)
     tables: np.ndarray  # (HALVES, slots, stride)
     real: np.ndarray  # (padded features,): 1, or 0 for padding
@@ -68,3 +71,12 @@ class Batch(NamedTuple):
     hit_counts: np.ndarray  # int32 (padded features,): the texts that give each filter a gradient,
     hit_slopes: np.ndarray  # (padded features, texts): those gradients,
     hit_windows: np.ndarray  # uint32 (padded features, texts): and their windows
+
+
+class Desk(NamedTuple):
+    """Each thread's own room for LANES columns of the filters."""
+
+    panel: np.ndarray  # (slices * LANES, LANES), transposed: float32, or int32 for pairs
+    rounded: np.ndarray  # These three are as one copy in `Batch`.
+    pairs: np.ndarray
+    units: np.ndarray

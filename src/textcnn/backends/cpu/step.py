@@ -3,14 +3,15 @@
 import numpy as np
 
 from textcnn.backends.cpu.backward import list_hits, update_filters, update_output, update_vectors
-from textcnn.backends.cpu.forward import RELU, TANH, classify, pool, project, slot_for
+from textcnn.backends.cpu.convolution import convolve, look_up
+from textcnn.backends.cpu.forward import RELU, TANH, classify, pool, slot_for
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.loss import loss_and_gradient
 from textcnn.backends.cpu.optimizers import Rule, rule_for
-from textcnn.backends.cpu.simd import GROUP, LANES, load, store, transpose8, zero_tile
-from textcnn.backends.cpu.state import HALVES, Batch, Data, Parameters, Recipe
+from textcnn.backends.cpu.simd import GROUP, LANES, zero_tile
+from textcnn.backends.cpu.state import HALVES, Batch, Data, Desk, Parameters, Recipe
 from textcnn.backends.cpu.team import finish, next_task
-from textcnn.jit import inlined, kernel, part, prefetch
+from textcnn.jit import inlined, kernel, part
 
 LAY_OUT, LOOK_UP, CONVOLVE, POOL, SCORE, LIST_HITS, UPDATE_FILTERS, UPDATE_REST = range(8)
 
@@ -53,29 +54,6 @@ def _lay_out(shape: Shape, data: Data, recipe: Recipe, batch: Batch, rows: np.nd
 
 
 @part
-def _look_up(vectors: np.ndarray, batch: Batch, task: int) -> None:
-    """The embedding lookup for one share of the slots."""
-    width, share = vectors.shape[1], batch.shares[task]
-    for index in range(1, share[0] + 1):
-        slot, ahead = share[index], batch.tokens[share[min(index + 6, share[0])]] * width
-        for d in range(0, width, LANES):
-            for line in range(0, LANES, 16):
-                prefetch(vectors, ahead + d + line)
-            store(batch.inputs, d * batch.inputs.shape[1] + slot * LANES, load(vectors, batch.tokens[slot] * width + d))
-
-
-@part
-def _convolve(shape: Shape, filters: np.ndarray, batch: Batch, task: int, panel: np.ndarray) -> None:
-    """Fill LANES columns of one half's table."""
-    half, column = divmod(task * LANES, filters.shape[2])
-    for d in range(0, shape.dim, 8):
-        for c in range(0, LANES, 8):
-            source = ((d // LANES) * filters.shape[2] + column + c) * LANES + d % LANES
-            transpose8(filters[half], source, LANES, panel, d * LANES + c)
-    project(batch.inputs, batch.used[0], shape.dim, panel, batch.tables[half], column)
-
-
-@part
 def _pool(shape: Shape, dropout: int, bias: np.ndarray, batch: Batch, texts: int, seed: int, task: int) -> None:
     """For GROUP texts and one half: pooling, dropout (equation 5), and the slopes of both."""
     half, first = divmod(task * GROUP, len(batch.logits))
@@ -99,7 +77,7 @@ def _pool(shape: Shape, dropout: int, bias: np.ndarray, batch: Batch, texts: int
 def _score(data: Data, recipe: Recipe, weights: Parameters, batch: Batch, rows: np.ndarray, first: int) -> None:
     """For GROUP texts: the logits, the loss and its gradient."""
     at = first * len(batch.real)
-    classify(zero_tile(GROUP), batch.pooled, at, weights.output, weights.output_bias, batch.logits, first)
+    classify(zero_tile(GROUP, batch.pooled), batch.pooled, at, weights.output, weights.output_bias, batch.logits, first)
     for text in range(first, min(first + GROUP, len(rows))):
         labels = data.labels[data.label_offsets[rows[text]] : data.label_offsets[rows[text] + 1]]
         weight = data.row_weights[rows[text]] / len(rows)
@@ -112,11 +90,11 @@ def _score(data: Data, recipe: Recipe, weights: Parameters, batch: Batch, rows: 
 def run_steps(
     shape: Shape, data: Data, recipe: Recipe, weights: Parameters, moments: Parameters, batch: Batch,
     order: np.ndarray, rates: np.ndarray, seeds: np.ndarray, steps_before: int,
-    tasks: np.ndarray, board: np.ndarray, thread: int, threads: int, panel: np.ndarray,
+    tasks: np.ndarray, board: np.ndarray, thread: int, threads: int, desk: Desk,
 ) -> None:  # fmt: skip
     """Take one step for each rate, together with the other threads that were given `board`.
 
-    tasks: int64 (phases,), how many each phase has. panel: float32 (slices * LANES, LANES), this thread's own.
+    tasks: int64 (phases,), how many each phase has.
     """
     goal, shares = 0, len(batch.shares)
     for s in range(len(rates)):
@@ -132,9 +110,9 @@ def run_steps(
                 if phase == LAY_OUT:
                     _lay_out(shape, data, recipe, batch, rows, seeds[s])
                 elif phase == LOOK_UP:
-                    _look_up(weights.vectors, batch, task)
+                    look_up(weights.vectors, batch, task)
                 elif phase == CONVOLVE:
-                    _convolve(shape, weights.filters, batch, task, panel)
+                    convolve(shape, weights.filters, batch, task, desk)
                 elif phase == POOL:
                     _pool(shape, recipe.dropout, weights.filter_bias, batch, len(rows), seeds[s], task)
                 elif phase == SCORE:

@@ -8,8 +8,8 @@ from textcnn.backends import Examples, Span
 from textcnn.backends.cpu import layout, step
 from textcnn.backends.cpu.forward import AHEAD
 from textcnn.backends.cpu.layout import round_up
-from textcnn.backends.cpu.simd import GROUP, LANES, ROWS
-from textcnn.backends.cpu.state import HALVES, Batch, Data, Parameters, Recipe
+from textcnn.backends.cpu.simd import GROUP, HAS_PAIRS, LANES, ROWS
+from textcnn.backends.cpu.state import HALVES, Batch, Data, Desk, Parameters, Recipe
 from textcnn.backends.cpu.team import new_board
 from textcnn.errors import TextCNNError
 from textcnn.jit import zeros
@@ -57,11 +57,14 @@ class CpuTrainer:
         self._moments = Parameters(*(zeros((2 * len(array), *array.shape[1:])) for array in self._weights))
         self._batch = batch = self._new_batch()
         _, slices, columns, _ = filters.shape
-        self._panels = zeros((self._threads, slices * LANES, LANES))
+        self._desks = [
+            Desk(zeros((slices * LANES, LANES), np.int32 if HAS_PAIRS else np.float32), **_room_to_round(slices, LANES))
+            for _ in range(self._threads)
+        ]
         groups, shares = len(batch.logits) // GROUP, len(batch.shares)
         tasks = {
             step.LAY_OUT: 1,
-            step.LOOK_UP: shares,
+            step.LOOK_UP: shares - shares % len(batch.inputs),
             step.CONVOLVE: HALVES * columns // LANES,
             step.POOL: HALVES * groups,
             step.SCORE: groups,
@@ -86,6 +89,7 @@ class CpuTrainer:
         texts = round_up(min(self._recipe.batch_size, len(lengths)), GROUP)
         self._room = int(np.sort(lengths)[-texts:].sum())
         places = self._room + (texts + 1) * shape.gap + AHEAD
+        copies = min(self._threads, HALVES)
         slots = 1 + min(vocabulary, self._room) + ROWS
         if max(places, slots * shape.stride) >= 2**31:
             raise TextCNNError(f"A batch could hold {self._room:,} tokens, too many. Lower batch_size or max_length.")
@@ -98,7 +102,8 @@ class CpuTrainer:
             slots=zeros((places,), np.uint32),
             input_slots=zeros((places,), np.uint32),
             starts=zeros((texts + 1,), np.int64),
-            inputs=zeros((slices, slots, LANES)),
+            inputs=zeros((copies, slices, slots, LANES)),
+            **_room_to_round(slices, slots, copies),
             input_gradients=zeros((HALVES, slices, slots, LANES)),
             tables=zeros((HALVES, slots, shape.stride)),
             real=self._spread(np.ones(len(self._places), np.float32)),
@@ -127,7 +132,7 @@ class CpuTrainer:
 
         def work(thread: int) -> None:
             step.run_steps(
-                *state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._panels[thread]
+                *state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._desks[thread]
             )
 
         share(work, self._threads)
@@ -151,6 +156,11 @@ class CpuTrainer:
             output=now.output[: shape.classes].take(self._places, axis=1),
             output_bias=now.output_bias[: shape.classes].copy(),
         )
+
+
+def _room_to_round(slices: int, rows: int, *copies: int) -> dict[str, np.ndarray]:
+    rounded = zeros((*copies, -(-slices // 2), rows, 2 * LANES), np.int16)
+    return {"rounded": rounded, "pairs": rounded.view(np.int32), "units": zeros((*copies, rows))}
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
