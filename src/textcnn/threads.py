@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, count, islice
 from numbers import Integral
@@ -73,6 +73,24 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], n_
 
     share(work, min(thread_count(n_jobs), len(items)))
     return [results[index] for index in range(len(items))]
+
+
+@contextmanager
+def meanwhile(work: Callable[[Callable[..., None]], Result]) -> Iterator[Callable[[], Result]]:
+    """Start `work(check)` on the pool, and yield a wait for its result. After the block, `check` raises to stop it."""
+    wanted = True
+
+    def check(*_: object) -> None:
+        if not wanted:
+            raise CancelledError
+
+    future = _pool.submit(work, check)
+    try:
+        yield lambda: work(check) if future.cancel() else future.result()
+    finally:
+        wanted = False
+        if not future.cancel():
+            future.exception()
 
 
 def pipe(

@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from textcnn.threads import pipe, thread_count
+from textcnn.threads import meanwhile, pipe, thread_count
 
 PAUSES = np.random.default_rng(0).random(60) / 1000
 
@@ -53,3 +53,19 @@ def test_the_first_item_gets_all_the_threads():
     for items in ([], ["a"], ["b", "c"]):
         pipe(items, lambda *given: given, sunk.append, 2)
     assert sunk == [("a", 2), ("b", 2), ("c", 1)]
+
+
+def test_work_that_is_no_longer_wanted_is_stopped_before_the_block_ends():
+    started, ended = threading.Event(), []
+
+    def forever(check):
+        started.set()
+        try:
+            while True:
+                check()
+        finally:
+            ended.append(True)
+
+    with meanwhile(forever):
+        assert started.wait(30)
+    assert ended

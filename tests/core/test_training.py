@@ -2,6 +2,7 @@ import logging
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -17,11 +18,12 @@ from textcnn.backends.cpu.votes import Voter
 from textcnn.labels import as_targets
 from textcnn.model import load_model, save_model
 from textcnn.model.explanation import explain
+from textcnn.model.file import fingerprint
 from textcnn.ngrams import ID_BITS, keys_in
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
-from textcnn.training import counting, tuning, typos
+from textcnn.training import counting, loop, tuning, typos
 from textcnn.training.calibration import blend_for, thresholds_for
 from textcnn.training.fit import Interrupted, fit
 from textcnn.training.loop import Job
@@ -123,6 +125,15 @@ def test_splits_keep_duplicates_together_and_every_class_in_training(seed):
         assert not set(numbers[dev]) & set(numbers[~dev])
         assert targets.take(np.flatnonzero(~dev)).counts.all()
         assert len(set(zip(numbers, folds, strict=True))) == len(set(numbers))
+
+
+@pytest.mark.parametrize("scores", [(0.1, 0.5, 0.9), (0.1, 0.9, 0.5)])
+def test_a_second_run_that_starts_early_gives_the_same_model_whichever_epoch_wins(monkeypatch, scores):
+    on_dev, turns = loop._on_dev, cycle(scores)
+    monkeypatch.setattr(loop, "_on_dev", lambda *given: (on_dev(*given)[0], next(turns)))
+    one, two = (TextCNNClassifier(**SMALL, epochs=3, n_jobs=threads).fit(*tickets()).model_ for threads in (1, 2))
+    assert one.record.best_epoch == 1 + np.argmax(scores)
+    assert fingerprint(one) == fingerprint(two)
 
 
 def test_dev_rows_are_trained_on_in_the_end():

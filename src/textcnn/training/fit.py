@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from textcnn.model import Model, Record
 from textcnn.model.model import Origins, report_cuts, shortened
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.settings import Settings
-from textcnn.threads import map_in_threads
+from textcnn.threads import map_in_threads, meanwhile, thread_count
 from textcnn.training import recipe
 from textcnn.training.calibration import Blend, blend_for, thresholds_for
 from textcnn.training.counting import NgramCounts, rescaled
@@ -104,19 +104,35 @@ def _train_network(
     job.note(
         "Training on %s rows and %d classes, with %s dev rows.", f"{len(kept):,}", first.classes, f"{len(checking):,}"
     )
-    again = settings.preset == "default" and held.any() and len(held) <= SMALL_ROWS
-    training = Examples.join([copy.take(kept) for copy in copies])
-    outcome = train(
-        first, training, checking or None, settings, rng, job.part(0, 0.5 if again else 1), None, len(copies)
-    )
-    if outcome.interrupted or not again:
-        return outcome
-    job.note("Training again on all %s rows, to epoch %d.", f"{len(held):,}", outcome.best_epoch)
-    with suppress(KeyboardInterrupt):
-        quietly = replace(job.part(0.5, 1), quiet=True)
-        final = train(first, Examples.join(copies), None, settings, rng, quietly, outcome.best_epoch, len(copies))
-        if not final.interrupted:
-            return replace(outcome, weights=final.weights, tokens=final.tokens)
+    training, seed = Examples.join([copy.take(kept) for copy in copies]), rng.integers(2**32)
+
+    def on_kept_rows(job: Job) -> Outcome:
+        return train(first, training, checking or None, settings, rng, job, None, len(copies))
+
+    def on_all_rows(job: Job, epochs: int | None = None) -> Outcome:
+        own, quietly = np.random.default_rng(seed), replace(job, quiet=True)
+        return train(first, Examples.join(copies), None, settings, own, quietly, epochs, len(copies))
+
+    if not (settings.preset == "default" and held.any() and len(held) <= SMALL_ROWS):
+        return on_kept_rows(job)
+    with ExitStack() as stack:
+        # The last epoch is usually the best, so the second run starts at once. Two runs use cores better than one.
+        threads, ahead = thread_count(job.n_jobs), None
+        if threads > 1 and job.device == "cpu":
+            spare = replace(job, n_jobs=threads // 2)
+            ahead = stack.enter_context(meanwhile(lambda check: on_all_rows(replace(spare, progress=check))))
+        outcome = on_kept_rows(replace(job, n_jobs=threads - threads // 2) if ahead else job.part(0, 0.5))
+        if outcome.interrupted:
+            return outcome
+        job.note("The model is trained on all %s rows, to epoch %d.", f"{len(held):,}", outcome.best_epoch)
+        with suppress(KeyboardInterrupt):
+            if ahead and outcome.best_epoch == settings.epochs:
+                final = ahead()
+            else:
+                stack.close()
+                final = on_all_rows(job.part(0.5, 1), outcome.best_epoch)
+            if not final.interrupted:
+                return replace(outcome, weights=final.weights, tokens=final.tokens)
     return replace(outcome, interrupted=True)
 
 
@@ -143,7 +159,7 @@ def held_out(rows: TrainingRows, settings: Settings, rng: np.random.Generator) -
 
 
 def seeded_embedding(rows: TrainingRows, settings: Settings, job: Job) -> Embedding:
-    return embedding_for(rows.texts, settings, np.random.default_rng([job.seed, 1]))
+    return embedding_for(rows.texts, settings, np.random.default_rng([job.seed, 1]), job.n_jobs)
 
 
 def _continued_embedding(start: Model, rows: TrainingRows, job: Job) -> Embedding:

@@ -35,7 +35,9 @@ class Embedding:
     coverage: float | None = None  # The share of the data's running words that have a pretrained vector of their own.
 
 
-def embedding_for(texts: pa.LargeStringArray, settings: Settings, rng: np.random.Generator) -> Embedding:
+def embedding_for(
+    texts: pa.LargeStringArray, settings: Settings, rng: np.random.Generator, n_jobs: int | None = 1
+) -> Embedding:
     if settings.variant == "rand":
         nothing = word_level(word_rules(syllables=True), [])
         return completed(nothing, np.zeros((1, settings.embedding_dim), np.float16), texts, SPREAD, rng)
@@ -50,7 +52,7 @@ def embedding_for(texts: pa.LargeStringArray, settings: Settings, rng: np.random
         spec, matrix = hub.read_tokenizer(source), hub.read_embeddings(source)
         words = count_words(sample_of(texts), spec)
     name = Path(source).resolve().name if Path(source).exists() else source  # A shared model reveals no folders.
-    return _pretrained(name, spec, matrix, words, texts, settings, rng)
+    return _pretrained(name, spec, matrix, words, texts, settings, rng, n_jobs)
 
 
 def word_entries(source: str) -> Iterator[Entry] | None:
@@ -88,7 +90,7 @@ def _word_vectors(entries: Iterator[Entry], wanted: Collection[str]) -> tuple[Sp
 
 def _pretrained(
     name: str, spec: Spec, matrix: np.ndarray, words: Counter[str], texts: pa.LargeStringArray,
-    settings: Settings, rng: np.random.Generator,
+    settings: Settings, rng: np.random.Generator, n_jobs: int | None,
 ) -> Embedding:  # fmt: skip
     try:
         pieces = pieces_of(spec["model"])
@@ -107,9 +109,10 @@ def _pretrained(
     if settings.preset == "paper":
         vectors, spread = fitted_to_size(matrix, name, settings.embedding_dim)
     else:
-        uses = np.bincount(tokenizer.encode(sample_of(texts, _COUNTED_TEXTS), 1).ids, minlength=len(pieces))
+        uses = np.bincount(tokenizer.encode(sample_of(texts, _COUNTED_TEXTS), n_jobs).ids, minlength=len(pieces))
         trust = 1 / (1 + (_HALF_TRUSTED_ROWS / len(texts)) ** 2)
-        vectors, spread = fitted_to_data(matrix, name, settings.embedding_dim, uses[: len(pieces)], trust), SPREAD
+        vectors = fitted_to_data(matrix, name, settings.embedding_dim, uses[: len(pieces)], trust, n_jobs)
+        spread = SPREAD
     return Embedding(tokenizer, _filled_up(vectors, tokenizer, spread, rng), name, coverage)
 
 
