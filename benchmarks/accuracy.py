@@ -19,10 +19,11 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from textcnn.metrics import calibration_error
 
 RESULTS = Path(__file__).with_suffix(".json")
-# "@10" trains on ten rows a class; "~" trains on clean text and tests on text with typos.
-STRESS = [f"{name}@{rows}" for name in ("banking77", "trec", "mr", "ag-news") for rows in (10, 50)] + [
-    "banking77~",
-    "mr~",
+# "@10" trains on ten rows a class; "~" trains on clean text and tests on text with typos; "!" flips a fifth of the
+# labels in both parts.
+STRESS = [
+    *(f"{name}@{rows}" for name in ("banking77", "trec", "mr", "ag-news") for rows in (10, 50)),
+    *("banking77~", "mr~", "banking77!", "sst2!", "nsmc!"),
 ]
 
 
@@ -39,8 +40,14 @@ def misspelled(text, rng):
     return " ".join(words)
 
 
+def flipped(labels, rng):
+    names, numbers = np.unique(labels, return_inverse=True)
+    shifts = rng.integers(1, len(names), len(labels)) * (rng.random(len(labels)) < 0.2)
+    return names[(numbers + shifts) % len(names)].tolist()
+
+
 def split_for(task, seed):
-    name, _, rows = task.rstrip("~").partition("@")
+    name, _, rows = task.rstrip("~!").partition("@")
     split, rng = load(name), np.random.default_rng(seed)
     if rows:
         labels = np.array(split.train_labels)
@@ -50,6 +57,10 @@ def split_for(task, seed):
         split = split._replace(train_texts=[split.train_texts[row] for row in kept], train_labels=labels[kept].tolist())
     if task.endswith("~"):
         split = split._replace(test_texts=[misspelled(text, rng) for text in split.test_texts])
+    if task.endswith("!"):
+        split = split._replace(
+            train_labels=flipped(split.train_labels, rng), test_labels=flipped(split.test_labels, rng)
+        )
     return split
 
 
@@ -67,7 +78,7 @@ def measure(name, task, seed):
         matrix = MultiLabelBinarizer().fit(split.train_labels).transform
         return f1_score(matrix(split.test_labels), matrix(model.all_labels(split.test_texts)), average="macro")
 
-    if name != "textcnn" or task in STRESS:
+    if name != "textcnn" or (task in STRESS and not task.endswith("!")):
         return {"score": score(model)}
     small = model.int8()
     return {

@@ -143,19 +143,21 @@ def one_text():
 
 
 def files():
-    """A million rows: the 100,000 texts ten times over. Whole processes, start-up included."""
-    texts, path = unseen_english() * 10, model_file("mr")
+    """A million rows: the 100,000 texts ten times over. Whole processes, and beside them one that labels one line."""
+    texts = unseen_english() * 10
     table = pa.table({"id": np.arange(len(texts)), "text": texts})
     pyarrow.csv.write_csv(table, FOLDER / "in.csv")
     pyarrow.parquet.write_table(table, FOLDER / "in.parquet")
-    for kind, threads in product(("csv", "parquet"), (1, 2)):
-        files = FOLDER / f"in.{kind}", "-o", FOLDER / f"out.{kind}"
-        times = best_of(
+    for name, kind, threads in product(("mr", "banking77"), ("csv", "parquet"), (1, 2)):
+        path, files = model_file(name), (FOLDER / f"in.{kind}", "-o", FOLDER / f"out.{kind}")
+        memory, file, start = best_of(
             3,
             memory=partial(textcnn.load(path).set_params(n_jobs=threads).predict, texts),
             file=partial(run, TEXTCNN, "predict", path, *files, "--threads", threads),
-        )
-        row(kind, threads, *(f"{time:.2f} s" for time in times.values()), f"{times['memory'] / times['file']:.2f}")
+            start=partial(run, TEXTCNN, "predict", path, input=b"a line\n"),
+        ).values()
+        shares = memory / file, memory / (file - start), memory / (memory + start)
+        row(name, kind, threads, f"{memory:.2f} s", f"{file:.2f} s", *(f"{share:.2f}" for share in shares))
 
 
 def start_up():

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from corpora import load, unseen_english
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, functions
 from timing import best_of
 
 from textcnn import TextCNNClassifier
@@ -20,8 +20,12 @@ from textcnn.threads import thread_count
 
 
 def best_time(work):
-    """Of two runs; the first also starts workers and fills caches."""
-    return best_of(2, work=work)["work"]
+    """Of three runs; the first also starts workers and fills caches."""
+    return best_of(3, work=work)["work"]
+
+
+def zeros(texts: pa.Array) -> pa.Array:
+    return pa.array(np.zeros(len(texts), np.float32))
 
 
 def main():
@@ -50,11 +54,12 @@ def main():
         pq.write_table(pa.table({"id": np.arange(rows), "text": texts}), source, row_group_size=100_000)
         frame = spark.read.parquet(source)
         labelled = with_predictions(frame, model)
+        idle = frame.withColumn("confidence", functions.arrow_udf(zeros, "float")("text"))
         times = {
             "In memory": in_memory,
             "Spark: read and label": best_time(lambda: labelled.write.format("noop").mode("overwrite").save()),
             "Spark: read, label and write": best_time(lambda: labelled.write.parquet(target, "overwrite")),
-            "Spark: read and write, with no model": best_time(lambda: frame.write.parquet(f"{target}-0", "overwrite")),
+            "Spark: the same, with no model": best_time(lambda: idle.write.parquet(f"{target}-0", "overwrite")),
         }
         written = pq.read_table(target, columns=["id", "confidence"]).sort_by("id")["confidence"].to_numpy()
     expected = model.decide(distinct).confidence[:, 0]

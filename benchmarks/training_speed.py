@@ -55,7 +55,7 @@ def epoch():
     with serial_blas():
         times["limit"] = operations / (2 * 2048**3) * best_of(5, product=lambda: square @ square)["product"]
     titles = {
-        "limit": "the matrix product alone, one thread, at OpenBLAS's rate on large matrices",
+        "limit": "the matrix product alone, one thread, at OpenBLAS's float32 rate on large matrices",
         "two": "textcnn, two threads",
         "one": "textcnn, one thread",
         "contended": "textcnn, two threads beside a busy process",

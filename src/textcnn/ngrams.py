@@ -34,7 +34,7 @@ class Ngrams:
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number, or -1."""
         places = np.searchsorted(self.keys, keys)
-        return np.where(np.append(self.keys, -1)[places] == keys, places, -1)
+        return np.where(places < np.searchsorted(self.keys, keys, "right"), places, -1)
 
 
 def keys_in(tokens: Ragged, longest: int = MAX_NGRAM) -> np.ndarray:

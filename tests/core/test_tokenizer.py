@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from textcnn import TextCNNError
 from textcnn.text.compiled import CompiledEncoder
 from textcnn.text.rules import word_rules
-from textcnn.text.strings import MAX_TEXT_BYTES, as_texts
+from textcnn.text.strings import MAX_TEXT_BYTES, as_texts, map_blocks
 from textcnn.text.tokenizer import Tokenizer
 from textcnn.text.vocabulary import adopted, extended, missing_pieces, word_level
 
@@ -113,6 +113,13 @@ def test_texts_come_from_any_column_and_a_missing_one_is_empty(holder):
     texts = as_texts(holder(["refund", None, "a"]))
     assert texts.to_pylist() == ["refund", "", "a"]
     assert TOKENIZERS["words"].encode(texts).lengths.tolist() == [1, 0, 1]
+
+
+def test_a_long_list_keeps_its_order_and_its_row_numbers():
+    texts = [str(row) * (row % 200) for row in range(25_001)]
+    assert pa.concat_arrays(map_blocks(lambda block: block, texts, 2)).to_pylist() == texts
+    with pytest.raises(TextCNNError, match="Text 25001 is int"):
+        map_blocks(len, [*texts, 1], 2)
 
 
 def test_a_lone_surrogate_and_nan_are_harmless():

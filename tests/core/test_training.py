@@ -25,7 +25,7 @@ from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
 from textcnn.training import counting, loop, tuning, typos
 from textcnn.training.calibration import blend_for, thresholds_for
-from textcnn.training.fit import Interrupted, fit
+from textcnn.training.fit import Interrupted, fit, seeded_embedding
 from textcnn.training.loop import Job
 from textcnn.training.rows import training_rows
 from textcnn.training.splits import dev_rows, duplicate_groups, fold_of_each
@@ -320,7 +320,10 @@ def test_tuning_starts_from_the_settings_survives_a_failed_trial_and_stops_on_ti
     monkeypatch.setattr(tuning, "monotonic", lambda: clock[0])
     monkeypatch.setattr(tuning, "fit", fit_in_a_second)
     poor = replace(TINY, ngrams=0, epochs=4, learning_rate=0.01)
-    changes = tuning.tune(training_rows(*tickets()), poor, 8, Job(), training_rows(*TEST), fixed={"dropout"})
+    rows = training_rows(*tickets())
+    changes = tuning.tune(
+        rows, poor, seeded_embedding(rows, poor, Job()), 8, Job(), training_rows(*TEST), fixed={"dropout"}
+    )
     assert tried[0] == poor
     assert "Trial 2 failed" in caplog.text
     assert 4 <= clock[0] <= 6

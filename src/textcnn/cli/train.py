@@ -39,7 +39,7 @@ def train(
     from textcnn.data import check_not_input, read_labelled
     from textcnn.model import load_model, save_model
     from textcnn.training import tuning
-    from textcnn.training.fit import Interrupted, fit
+    from textcnn.training.fit import Interrupted, fit, seeded_embedding
     from textcnn.training.loop import Job
     from textcnn.training.recipe import continued_settings
     from textcnn.training.rows import training_rows
@@ -72,15 +72,19 @@ def train(
             path,
         )
 
-    if tune:
+    embedding = seeded_embedding(rows, settings, Job(seed, machine.threads)) if tune else None
+    if tune and embedding:
         with progress_bar("Tuning") as progress:
             job = Job(seed, machine.threads, machine.device, progress)
-            changes = tuning.tune(rows, settings, tune - (time.monotonic() - began), job, dev_rows, training.given)
+            left = tune - (time.monotonic() - began)
+            changes = tuning.tune(rows, settings, embedding, left, job, dev_rows, training.given)
         say(f"To repeat the result, replace --tune by: {_as_options(changes | {'seed': seed})}")
         settings = replace(settings, **changes)
     try:
         with progress_bar("Training") as progress:
-            model = fit(rows, settings, Job(seed, machine.threads, machine.device, progress), dev_rows, start)
+            model = fit(
+                rows, settings, Job(seed, machine.threads, machine.device, progress), dev_rows, start, embedding
+            )
     except Interrupted as interruption:
         path = _unused(Path(output))
         save(interruption.model, path)

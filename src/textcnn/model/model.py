@@ -20,9 +20,8 @@ from textcnn.ngrams import Ngrams
 from textcnn.precision import Precision, Quantization, sixteen_bits
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
-from textcnn.text.strings import as_texts, blocks_of
+from textcnn.text.strings import map_blocks
 from textcnn.text.tokenizer import Tokenizer
-from textcnn.threads import map_in_threads
 from textcnn.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -93,10 +92,7 @@ class Model:
         return _stacked(self.map_tokens(lambda tokens: self.token_logits(tokens, device), texts, n_jobs))
 
     def probabilities(self, texts: Any, n_jobs: int | None = None, device: str = "cpu") -> np.ndarray:
-        def of(tokens: Ragged) -> np.ndarray:
-            return probabilities_of(self.token_logits(tokens, device), self.labels.multi_label, self.noise)
-
-        return _stacked(self.map_tokens(of, texts, n_jobs))
+        return _stacked(self.map_tokens(lambda tokens: self.token_probabilities(tokens, device), texts, n_jobs))
 
     def embed(self, texts: Any, n_jobs: int | None = None, device: str = "cpu") -> np.ndarray:
         """Sentence vectors: each filter's pooled value."""
@@ -112,12 +108,7 @@ class Model:
             raise TextCNNError(f"top_k must be at least 1; got {top_k!r}.")
 
         def of(tokens: Ragged) -> Decisions:
-            probabilities = probabilities_of(self.token_logits(tokens, device), self.labels.multi_label, self.noise)
-            best, confidence, answered = ranked(probabilities, tokens.offsets, top_k, min_confidence)
-            if self.thresholds is None:
-                return Decisions(best, confidence, answered)
-            chosen = (probabilities >= np.maximum(self.thresholds, min_confidence)) & answered[:, None]
-            return Decisions(best, confidence, answered, chosen)
+            return self.token_decisions(tokens, self.token_probabilities(tokens, device), top_k, min_confidence)
 
         return Decisions.join(self.map_tokens(of, texts, n_jobs))
 
@@ -141,6 +132,18 @@ class Model:
             logits[tokens.lengths == 0] *= EMPTY_DAMPING
         return logits
 
+    def token_probabilities(self, tokens: Ragged, device: str = "cpu") -> np.ndarray:
+        return probabilities_of(self.token_logits(tokens, device), self.labels.multi_label, self.noise)
+
+    def token_decisions(
+        self, tokens: Ragged, probabilities: np.ndarray, top_k: int = 1, min_confidence: float = 0.0
+    ) -> Decisions:
+        best, confidence, answered = ranked(probabilities, tokens.offsets, top_k, min_confidence)
+        if self.thresholds is None:
+            return Decisions(best, confidence, answered)
+        chosen = (probabilities >= np.maximum(self.thresholds, min_confidence)) & answered[:, None]
+        return Decisions(best, confidence, answered, chosen)
+
     def map_tokens(self, function: Callable[[Ragged], Result], texts: Any, n_jobs: int | None = None) -> list[Result]:
         """`function` of the tokens of each block of texts, in order."""
         cuts: list[int] = []
@@ -150,7 +153,7 @@ class Model:
             cuts.append(cut)
             return function(tokens)
 
-        results = map_in_threads(work, blocks_of(as_texts(texts)), n_jobs)
+        results = map_blocks(work, texts, n_jobs)
         report_cuts(sum(cuts), self.settings.max_length)
         return results
 

@@ -1,19 +1,24 @@
 """Whatever holds a caller's texts, as one Arrow array."""
 
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from textcnn.errors import TextCNNError
+from textcnn.threads import map_in_threads
+
+Result = TypeVar("Result")
 
 MAX_TEXT_BYTES = 10_000_000
-BLOCK_BYTES = 1 << 18  # Texts are handled in blocks of about this size, which keeps the work in the cache.
+BLOCK_BYTES = 1 << 19  # Texts are handled in blocks of about this size, which keeps the work in the cache.
+_PART_ROWS, _MIN_PARTS = 3000, 8
 _BYTES_PER_ROW = 64  # What a row costs beyond its text, so that a block of empty texts is bounded too.
 
 
-def as_texts(texts: Any) -> pa.LargeStringArray:
+def as_texts(texts: Any, first_row: int = 0) -> pa.LargeStringArray:
     """Accepts a list, any iterable, or one column of NumPy, pandas, Polars or Arrow. A missing text is an empty one."""
     if isinstance(texts, str | bytes):
         raise TextCNNError("Expected a list of texts, got one string. Wrap it in a list: [text].")
@@ -23,7 +28,7 @@ def as_texts(texts: Any) -> pa.LargeStringArray:
         try:
             texts = pa.array(texts, pa.large_string(), from_pandas=True)
         except (pa.ArrowException, UnicodeError):
-            texts = pa.array([_repaired(text, row) for row, text in enumerate(texts)], pa.large_string())
+            texts = pa.array([_repaired(text, row) for row, text in enumerate(texts, first_row)], pa.large_string())
     return texts.fill_null("") if texts.null_count else texts
 
 
@@ -76,3 +81,14 @@ def blocks_of(texts: pa.LargeStringArray) -> list[pa.LargeStringArray]:
     cost = offsets - offsets[0] + _BYTES_PER_ROW * np.arange(len(offsets))
     edges = np.unique(np.append(np.searchsorted(cost, np.arange(0, cost[-1], BLOCK_BYTES)), len(texts)))
     return [texts.slice(start, stop - start) for start, stop in pairwise(edges)] or [texts]
+
+
+def map_blocks(function: Callable[[pa.LargeStringArray], Result], texts: Any, n_jobs: int | None) -> list[Result]:
+    """`function` of each block of the texts, in order. A long list is converted in parts, beside the other work."""
+    if not isinstance(texts, list) or len(texts) < _MIN_PARTS * _PART_ROWS:
+        return map_in_threads(function, blocks_of(as_texts(texts)), n_jobs)
+
+    def of_part(first: int) -> list[Result]:
+        return list(map(function, blocks_of(as_texts(texts[first : first + _PART_ROWS], first))))
+
+    return list(chain.from_iterable(map_in_threads(of_part, range(0, len(texts), _PART_ROWS), n_jobs)))

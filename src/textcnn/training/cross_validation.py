@@ -8,6 +8,8 @@ import numpy as np
 from textcnn.errors import TextCNNError
 from textcnn.labels import Targets
 from textcnn.metrics import Decisions, all_right, evaluate
+from textcnn.model import Model
+from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.training.fit import fit, seeded_embedding
 from textcnn.training.loop import Job
@@ -42,16 +44,23 @@ def cross_validate(rows: TrainingRows, settings: Settings, folds: int, job: Job)
         held_out = rows.take(np.flatnonzero(fold_of == fold))
         quietly = replace(job.part(fold / folds, (fold + 1) / folds), quiet=True)
         model = fit(rows.take(np.flatnonzero(fold_of != fold)), settings, quietly, embedding=embedding)
-        parts.append(model.decide(held_out.texts, n_jobs=job.n_jobs, device=job.device))
-        support[fold_of == fold] = _support(
-            model.probabilities(held_out.texts, job.n_jobs, job.device), held_out.targets
-        )
+        decisions, support[fold_of == fold] = _judged(model, held_out, job)
+        parts.append(decisions)
         job.note("Fold %d of %d: accuracy %.2f%%", fold + 1, folds, 100 * all_right(parts[-1], held_out.targets).mean())
     return OutOfFold(rows.targets, fold_of, in_row_order(parts, fold_of), support)
 
 
 def in_row_order(by_fold: list[Decisions], fold_of: np.ndarray) -> Decisions:
     return Decisions.join(by_fold).take(np.argsort(np.argsort(fold_of, kind="stable")))
+
+
+def _judged(model: Model, rows: TrainingRows, job: Job) -> tuple[Decisions, np.ndarray]:
+    def of(tokens: Ragged) -> tuple[Decisions, np.ndarray]:
+        probabilities = model.token_probabilities(tokens, job.device)
+        return model.token_decisions(tokens, probabilities), probabilities
+
+    decisions, probabilities = zip(*model.map_tokens(of, rows.texts, job.n_jobs), strict=True)
+    return Decisions.join(list(decisions)), _support(np.concatenate(probabilities), rows.targets)
 
 
 def _support(probabilities: np.ndarray, targets: Targets) -> np.ndarray:

@@ -10,10 +10,11 @@ import numpy as np
 from textcnn.errors import TextCNNError, needs_extra
 from textcnn.metrics import is_among
 from textcnn.settings import Settings
-from textcnn.training.fit import fit, held_out, seeded_embedding
+from textcnn.training.fit import fit, held_out
 from textcnn.training.loop import Job
 from textcnn.training.recipe import rate_for
 from textcnn.training.rows import TrainingRows
+from textcnn.vectors.embedding import Embedding
 
 _WIDTHS = ["1,2", "1,2,3", "1,2,3,4", "1,2,3,5", "2,3,4", "3,4,5"]
 _FINAL_COST = 2.3  # The last training, with its second pass over all rows, in trials.
@@ -24,8 +25,9 @@ class _OutOfTime(Exception):
 
 
 def tune(
-    rows: TrainingRows, settings: Settings, seconds: float, job: Job, dev: TrainingRows | None, fixed: Collection[str]
-) -> dict[str, Any]:
+    rows: TrainingRows, settings: Settings, embedding: Embedding, seconds: float, job: Job,
+    dev: TrainingRows | None, fixed: Collection[str],
+) -> dict[str, Any]:  # fmt: skip
     """The changes to `settings` that did best on dev rows: none, unless some beat them. Names in `fixed` are left.
 
     The search stops early enough for the model to be trained with the result within `seconds` too.
@@ -34,8 +36,6 @@ def tune(
     with needs_extra("tune"):
         import optuna
 
-    embedding = seeded_embedding(rows, settings, job)
-    deadline -= monotonic() - (deadline - seconds)  # The last training loads the vectors again.
     if dev is None:
         held = held_out(rows, settings, np.random.default_rng(job.seed))
         if not held.any():

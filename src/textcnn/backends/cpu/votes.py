@@ -113,6 +113,7 @@ class Voter:
     def add_to(self, logits: np.ndarray, tokens: Ragged) -> np.ndarray:
         if logits.shape != (len(tokens), self._classes):
             raise ValueError(f"Expected logits of shape {(len(tokens), self._classes)}, got {logits.shape}.")
-        scratch = np.empty(17 * MAX_NGRAM * len(tokens.ids) + 512, np.int64)  # Little of it is ever touched.
+        longest = int(tokens.lengths.max()) if len(logits) > _TEXTS_AT_ONCE else len(tokens.ids)
+        scratch = np.empty(MAX_NGRAM * (min(len(tokens.ids), _TEXTS_AT_ONCE * longest) + 16 * longest) + 512, np.int64)
         _vote(*self._tables, tokens.ids, tokens.offsets, scratch, logits)
         return logits
