@@ -4,12 +4,9 @@ python benchmarks/explanations.py [deletion] [flips] [report]
 """
 
 import re
-import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,6 +14,7 @@ import corpora
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from timing import TEXTCNN, best_of, run, run_sections
 
 from textcnn.model import save_model
 from textcnn.model.explanation import explanations
@@ -85,18 +83,11 @@ def report():
         pyarrow.csv.write_csv(pa.table({"text": texts, "label": np.array(split.test_labels)[rows]}), data)
         for command, options in (("evaluate", ["--report", page]), ("predict", ["--explain"])):
             # The first run may compile kernels or list fonts.
-            _, longer, plain = (seconds(command, model, data, *each) for each in (options, options, []))
+            verb = partial(run, TEXTCNN, command, model, data)
+            longer, plain = best_of(2, longer=partial(verb, *options), plain=verb).values()
             print(f"{command} {options[0]}: {longer:.1f} s, {longer / plain:.1f} times the {plain:.1f} s without it")
         print(f"The report has {page.stat().st_size / 1e6:.2f} MB")
 
 
-def seconds(*arguments):
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "textcnn", *arguments], check=True, capture_output=True)
-    return time.perf_counter() - began
-
-
 if __name__ == "__main__":
-    parts = {"deletion": deletion, "flips": flips, "report": report}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    run_sections(deletion, flips, report)

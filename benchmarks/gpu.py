@@ -4,7 +4,6 @@ Uses a GPU if there is one. Without, it runs the same comparisons on "torch-cpu"
 """
 
 import argparse
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +11,7 @@ import corpora
 import numpy as np
 import peers
 import torch
+from timing import best_of
 
 from textcnn import TextCNNClassifier
 from textcnn.backends import Examples, open_scorer
@@ -29,19 +29,9 @@ PAPER = Settings.of("paper", variant="rand", epochs=1)
 BLOCK = 3000  # Texts a call, about as many as `predict` takes.
 
 
-def seconds(work, repeats):
-    """The best of some runs, after one that warms up. `work` must bring a result to the host, which awaits a GPU."""
-    times = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
-
-
 def report(title, works, repeats):
-    """The first of `works` is ours."""
-    times = {name: seconds(work, repeats) for name, work in works.items()}
+    """The first of `works` is ours. Each must bring a result to the host, which awaits a GPU."""
+    times = best_of(1 + repeats, **works)  # The first round warms up.
     print(title)
     for name, took in times.items():
         print(f"  {name:<22}{took:9.3f} s {took / next(iter(times.values())):7.2f} x our time", flush=True)
