@@ -112,8 +112,8 @@ def train(
 
 
 def _chance(accuracy: float, rows: int) -> float:
-    """One standard error, and at least two rows."""
-    return max((accuracy * (1 - accuracy) / rows) ** 0.5, 2.001 / rows)
+    """Standard errors enough that the luckiest of several epochs seldom reaches them, and at least two rows."""
+    return max(2.5 * (accuracy * (1 - accuracy) / rows) ** 0.5, 2.001 / rows)
 
 
 def _narrowed(
