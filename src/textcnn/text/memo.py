@@ -4,6 +4,7 @@ The memo is int64 (2**BITS, 4), and a chunk takes the place of any other with it
 a byte with their number and, above it, the number of ids; and then the ids, of 32 bits each. Zeros are the empty chunk.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,12 @@ def new_memo() -> np.ndarray:
 
 @intrinsic
 def _eight_bytes(_: Any, data: Any, at: Any) -> Built:
-    """As one number, with the first byte lowest on every processor that Numba supports."""
+    """As one number, with the first byte lowest."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         number = context.get_value_type(types.int64)
-        return builder.load(builder.bitcast(address(context, builder, data, *values), number.as_pointer()), align=1)
+        eight = builder.load(builder.bitcast(address(context, builder, data, *values), number.as_pointer()), align=1)
+        return eight if sys.byteorder == "little" else builder.bswap(eight)
 
     return types.int64(data, types.intp), emit
 
