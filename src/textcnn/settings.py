@@ -59,7 +59,7 @@ class Settings:
             ample = min(1.0, many + math.log2(max(1, rows / 10_000)) / 2)  # More rows are slower to overfit, too.
             settings = replace(settings, dropout=round(0.5 - 0.3 * ample, 2), vector_rate=round(0.04 * 10**many, 2))
             # In a small batch most of very many classes have no row, and Adam's steps for them are noise.
-            # Larger batches are also faster, and cost nothing once an epoch keeps about a thousand steps.
+            # Larger batches are also faster, so large data gets them while an epoch keeps about a thousand steps.
             size = 128 if classes >= 256 or rows >= 120_000 else 64 if rows >= 60_000 else 32
             settings = replace(settings, batch_size=size)
         given = {name: value for name, value in given.items() if value is not None}

@@ -9,6 +9,7 @@ import numpy as np
 from tokenizers.decoders import ByteLevel
 
 from textcnn.errors import TextCNNError
+from textcnn.halves import widened
 from textcnn.model.model import Model
 from textcnn.text.rules import steps_of
 from textcnn.text.strings import as_texts
@@ -52,7 +53,7 @@ def neighbors(model: Model, word: str, count: int = 10) -> Neighbors:
 
 def _channels(model: Model) -> tuple[np.ndarray | None, np.ndarray]:
     """The vectors before and after tuning."""
-    after = model.weights.vectors.astype(np.float32)
+    after = widened(model.weights.vectors)
     if model.origins is None:
         return None, after
     before = after.copy()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from textcnn.halves import widened
 from textcnn.model.model import Model
 from textcnn.precision import Quantization, dequantized, in_bytes
 from textcnn.threads import serial_blas
@@ -14,14 +15,14 @@ def quantized(model: Model) -> Model:
     if model.quantization:
         return model
     weights = model.weights
-    vectors = weights.vectors.astype(np.float32)
+    vectors = widened(weights.vectors)
     vector_steps = np.maximum(np.abs(vectors).max(axis=0), 1e-2) / 127
     vectors = dequantized(in_bytes(vectors, vector_steps), vector_steps)
     filters = tuple(_halved(bank) for bank in weights.filters)
     reach = np.zeros(weights.features, np.float32)
     with serial_blas():
         for start in range(0, len(vectors), 8192):
-            block = vectors[start : start + 8192].astype(np.float32)
+            block = widened(vectors[start : start + 8192])
             reach = np.maximum(reach, np.concatenate([np.abs(block @ bank.mT).max(axis=(0, 1)) for bank in filters]))
     return replace(
         model,
