@@ -14,13 +14,14 @@ from textcnn.text.compiled import CompiledEncoder
 from textcnn.text.rules import word_rules
 from textcnn.text.strings import MAX_TEXT_BYTES, as_texts, map_blocks
 from textcnn.text.tokenizer import Tokenizer
-from textcnn.text.vocabulary import adopted, extended, missing_pieces, word_level
+from textcnn.text.vocabulary import adopted, extended, missing_pieces, unmarked, word_level
 
 SPECS = {
     "words": word_level(word_rules(syllables=True), dict.fromkeys([*WORDS, *LETTERS, "n't", "'s", "do", "ab"])),
     "uncased": adopted(word_piece().to_str()),
     "cased": adopted(word_piece(lowercase=False).to_str()),
     "unigram": adopted(unigram().to_str()),
+    "unmarked": unmarked(adopted(unigram().to_str())),
 }
 TOKENIZERS = {name: Tokenizer.from_spec(spec) for name, spec in SPECS.items()}
 # Characters that normalisation joins, reorders, expands or removes, and others that end words.
@@ -84,6 +85,14 @@ def test_an_adopted_tokenizer_does_not_truncate_pad_or_see_special_tokens():
     assert pieces(TOKENIZERS["uncased"], "refund " * 300) == ["refund"] * 300
     assert "[PAD]" not in pieces(TOKENIZERS["uncased"], "a [PAD]")
     assert 0 not in TOKENIZERS["unigram"].encode(as_texts(["<mask>"])).ids
+
+
+def test_without_marks_a_piece_has_the_id_of_its_likelier_form_wherever_it_stands():
+    spec = SPECS["unigram"]
+    vocabulary = [["<unk>", 0.0], ["▁", -1.0], ["▁한", -2.0], ["한", -3.0], ["▁국", -3.0], ["국", -2.0], ["▁어", -4.0]]
+    tokenizer = Tokenizer.from_spec(unmarked(spec | {"model": spec["model"] | {"vocab": vocabulary, "unk_id": 0}}))
+    assert tokenizer.encode(as_texts(["한국어", "한 국 어"])).tolist() == [[2, 5, 6]] * 2
+    assert unmarked(SPECS["uncased"]) == SPECS["uncased"]
 
 
 def test_an_emoji_spares_its_word_and_a_recurring_one_gets_its_own_row():

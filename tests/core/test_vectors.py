@@ -187,6 +187,17 @@ def test_other_kinds_of_model_train(tmp_path, tokenizer, place, name, dtype):
     assert fitted(variant="non-static", vectors=tmp_path).score(*tickets(seed=1)) > 0.95
 
 
+@pytest.mark.parametrize(
+    ("korean", "preset", "same"), [(3, "default", True), (1, "default", False), (3, "paper", False)]
+)
+def test_spacing_does_not_change_the_tokens_of_korean_data(tmp_path, korean, preset, same):
+    texts = as_texts(["한국 어"] * korean + ["my refund"] * 2)
+    chosen = Settings.of(preset, vectors=write_model(tmp_path, unigram()))
+    tokenizer = embedding_for(texts, chosen, np.random.default_rng(0)).tokenizer
+    joined, spaced = tokenizer.encode(as_texts(["한국어", "한국 어"])).tolist()
+    assert (joined == spaced) == same
+
+
 def test_model2vecs_shared_rows_and_sharded_models_are_read(tmp_path):
     tensors = {"embeddings": MATRIX, "mapping": np.array([4, 4, 0]), "weights": np.array([1.0, 2, 3])}
     save_file(tensors, tmp_path / "part.safetensors")

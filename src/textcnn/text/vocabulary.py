@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 import tokenizers
 
 from textcnn.text import rules
+from textcnn.text.alphabet import word_mark
 from textcnn.text.rules import Spec, WordSplitter
 from textcnn.text.strings import blocks_of, utf8_of
 from textcnn.text.tokenizer import pieces_of
 
 UNKNOWN = "<unknown word>"  # No word holds a space.
+_RETIRED = " "  # So a piece that ends in one keeps its id, and is never chosen.
 MAX_NEW_WORDS = 200_000
 _MAX_CHUNKS = 2_000_000
 
@@ -63,13 +65,29 @@ def adopted(definition: str) -> Spec:
     elif model["type"] == "Unigram":
         for token in spec.get("added_tokens", []):
             if token["special"] and token["id"] < len(model["vocab"]):
-                model["vocab"][token["id"]][0] += " (unused)"
+                model["vocab"][token["id"]][0] += _RETIRED
     elif model["type"] == "BPE":
         model["dropout"] = None
     # A round trip through the library spells out the options that older files leave unsaid.
     empty = word_level(rules.rules_of(normalizers, splits), [])
     spelled = json.loads(tokenizers.Tokenizer.from_str(json.dumps(empty)).to_str())
     return {**rules.rules_of(*rules.steps_of(spelled)), "model": model}
+
+
+def unmarked(spec: Spec) -> Spec:
+    """A SentencePiece tokenizer whose pieces are the same whether or not they start a word. Ids stay as they are.
+
+    Of a piece's two forms, the likelier one serves for both. Any other kind of tokenizer is returned as it is.
+    """
+    if spec["model"]["type"] != "Unigram" or not (mark := word_mark(spec)):
+        return spec
+    vocabulary, (normalizers, splits) = spec["model"]["vocab"], rules.steps_of(spec)
+    bare = [piece.lstrip(mark) or piece for piece, _ in vocabulary]
+    scores = [score for _, score in vocabulary]
+    likeliest = {bare[index]: index for index in np.argsort(scores, kind="stable").tolist()}
+    pieces = [piece if likeliest[piece] == index else piece + _RETIRED for index, piece in enumerate(bare)]
+    model = spec["model"] | {"vocab": list(zip(pieces, scores, strict=True))}
+    return {**rules.rules_of(normalizers, splits[:-1]), "model": model}
 
 
 def extended(spec: Spec, pieces: list[str]) -> Spec:

@@ -36,6 +36,10 @@ def choose_vectors(texts: pa.LargeStringArray) -> tuple[str, str]:
     return ENGLISH, "the texts read as English"
 
 
+def is_korean(texts: pa.LargeStringArray) -> bool:
+    return bool(np.mean(pc.match_substring_regex(sample_of(texts), r"\p{Hangul}").to_pylist()) > 0.5)
+
+
 def _beyond_english(texts: pa.LargeStringArray) -> np.ndarray:
     """Which texts have many words that the English vocabulary can only spell in pieces."""
     spec = read_tokenizer(ENGLISH)

@@ -13,9 +13,9 @@ from textcnn.errors import TextCNNError
 from textcnn.settings import Settings
 from textcnn.text.rules import Spec, WordSplitter, word_rules
 from textcnn.text.tokenizer import Tokenizer, pieces_of
-from textcnn.text.vocabulary import count_words, extended, missing_pieces, word_level
+from textcnn.text.vocabulary import count_words, extended, missing_pieces, unmarked, word_level
 from textcnn.vectors import hub
-from textcnn.vectors.choice import choose_vectors, sample_of
+from textcnn.vectors.choice import choose_vectors, is_korean, sample_of
 from textcnn.vectors.files import Entry, read_vector_file
 from textcnn.vectors.pipelines import find_pipeline, read_pipeline
 from textcnn.vectors.reduction import SPREAD, fitted_to_data, fitted_to_size
@@ -50,6 +50,8 @@ def embedding_for(
         spec, matrix = _word_vectors(entries, words)
     else:
         spec, matrix = hub.read_tokenizer(source), hub.read_embeddings(source)
+        if settings.preset == "default" and is_korean(texts):  # Its writers space the same words in many ways.
+            spec = unmarked(spec)
         words = count_words(sample_of(texts), spec)
     name = Path(source).resolve().name if Path(source).exists() else source  # A shared model reveals no folders.
     return _pretrained(name, spec, matrix, words, texts, settings, rng, n_jobs)
