@@ -196,7 +196,7 @@ class TextCNN(nn.Module):
         model = Model(
             old.tokenizer, weights, old.labels, replace(old.settings, **network), old.record,
             None if self.votes is None else self.votes.ngrams(), old.thresholds, _origins(old, weights.vectors),
-            noise=old.noise,
+            link=old.link,
         )  # fmt: skip
         if isinstance(like, Model):
             return model  # type: ignore[return-value]

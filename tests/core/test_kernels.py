@@ -16,6 +16,7 @@ from textcnn.backends.cpu.ranking import probabilities_of, ranked
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.trainer import CpuTrainer
 from textcnn.halves import widened
+from textcnn.link import Link
 from textcnn.precision import sixteen_bits
 from textcnn.ragged import Ragged
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS, Settings
@@ -192,7 +193,7 @@ def test_every_finite_half_is_widened_exactly():
 @pytest.mark.parametrize("top_k", [1, 3, 9, 12])
 def test_softmax_and_ranking_are_scipys_and_a_stable_sorts(top_k):
     logits = np.random.default_rng(0).integers(-3, 4, (200, 9)).astype(np.float32) * 7 + 1000  # With many ties.
-    probabilities = probabilities_of(logits, multi_label=False)
+    probabilities = probabilities_of(logits, False, Link())
     np.testing.assert_allclose(probabilities, softmax(logits.astype(np.float64), axis=1), rtol=1e-6)
     best, confidence, answered = ranked(probabilities, np.arange(201) // 2, top_k, 0.6)
     np.testing.assert_array_equal(best, np.argsort(-probabilities, kind="stable")[:, :top_k])

@@ -16,6 +16,7 @@ from textcnn.backends import Examples
 from textcnn.backends.cpu import regression
 from textcnn.backends.cpu.votes import Voter
 from textcnn.labels import as_targets
+from textcnn.link import Link
 from textcnn.model import load_model, save_model
 from textcnn.model.explanation import explain
 from textcnn.model.file import fingerprint
@@ -158,13 +159,13 @@ def test_much_label_noise_is_measured_and_a_little_is_left_to_the_temperature(no
     drawn = (logits / 2 + 0.3 * votes + rng.gumbel(size=logits.shape)).argmax(axis=1)
     labels = Ragged.from_lists(np.where(rng.random(20_000) < noise, rng.integers(6, size=20_000), drawn)[:, None])
     blend = blend_for(logits, votes, Examples(labels, labels, np.ones(len(labels), np.float32)))
-    assert blend.noise == pytest.approx(noise if noise > 0.1 else 0, rel=0.05)
+    assert blend.link.noise == pytest.approx(noise if noise > 0.1 else 0, rel=0.05)
     assert ((blend.temperature, blend.vote_weight) == pytest.approx((2, 0.3), rel=0.07)) == (noise != 0.03)
 
 
 def test_label_noise_evens_probabilities_in_every_answer_and_is_saved(classifier, tmp_path):
     texts, clean = ["", *TEST[0][:20]], classifier.model_
-    save_model(replace(clean, noise=0.3), tmp_path / "noisy")
+    save_model(replace(clean, link=Link(noise=0.3)), tmp_path / "noisy")
     noisy, expected = load_model(tmp_path / "noisy"), 0.7 * clean.probabilities(texts) + 0.1
     np.testing.assert_allclose(noisy.probabilities(texts), expected, rtol=1e-6)
     np.testing.assert_allclose(noisy.decide(texts).confidence[:, 0], expected.max(axis=1), rtol=1e-6)
@@ -180,11 +181,38 @@ def test_the_blend_and_thresholds_recover_what_made_the_labels():
     dev = Examples(labels, labels, np.ones(len(labels), np.float32), multi_label=True)
     blend = blend_for(logits, votes, dev)
     assert (blend.temperature, blend.vote_weight, blend.shift) == pytest.approx((2.5, 0.3, -1), rel=0.05)
+    assert blend.link == Link()
     # For calibrated probabilities the best threshold is half of the best F1 (Lipton et al., 2014).
-    thresholds = thresholds_for(truth, dev)
+    thresholds = thresholds_for(expit(truth), dev)
     np.testing.assert_allclose(
         thresholds, f1_score(chosen, 1 / (1 + np.exp(-truth)) >= thresholds, average=None) / 2, atol=0.04
     )
+
+
+def with_rivalry(logits, gain, rivalry):
+    pulls = np.logaddexp(0, logits.astype(float))
+    return 1 - np.exp(-gain * pulls / (1 + pulls.sum(axis=1, keepdims=True)) ** rivalry)
+
+
+def test_rivalry_between_labels_is_measured():
+    rng = np.random.default_rng(0)
+    logits, votes = rng.normal(0, 6, (2, 20_000, 5)).astype(np.float32)
+    chosen = rng.random(logits.shape) < with_rivalry(logits / 2 + 0.3 * votes - 1, 2.5, 0.7)
+    labels = Ragged.from_lists([np.flatnonzero(row) for row in chosen])
+    blend = blend_for(logits, votes, Examples(labels, labels, np.ones(len(labels), np.float32), multi_label=True))
+    found = blend.temperature, blend.vote_weight, blend.shift, blend.link.gain, blend.link.rivalry
+    assert found == pytest.approx((2, 0.3, -1, 2.5, 0.7), rel=0.1)
+
+
+@pytest.mark.parametrize("link", [Link(), Link(gain=2.5, rivalry=0.7)])
+def test_rivalry_shapes_probabilities_in_every_answer_and_is_saved(multi_label_classifier, tmp_path, link):
+    texts = ["", "refund my parcel", *TEST[0][:20]]
+    save_model(replace(multi_label_classifier.model_, link=link), tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    logits = model.logits(texts)
+    expected = with_rivalry(logits, 2.5, 0.7) if link.rivalry else expit(logits)
+    np.testing.assert_allclose(model.probabilities(texts), expected, rtol=1e-5)
+    assert explain(model, texts[1]).probability == pytest.approx(expected[1].max())
 
 
 def test_typos_stay_inside_their_words_and_texts():

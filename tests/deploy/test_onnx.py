@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 from textcnn import TextCNNError
 from textcnn.deploy import onnx_graph
 from textcnn.deploy.onnx_export import FILES, export_onnx
+from textcnn.link import Link
 from textcnn.model import load_model
 from textcnn.model.file import fingerprint
 from textcnn.model.quantization import quantized
@@ -108,7 +109,11 @@ def test_votes_of_every_length_count(classifier, tmp_path):
 
 
 def test_label_noise(classifier, tmp_path):
-    assert_same(replace(classifier.model_, noise=0.3), tmp_path)
+    assert_same(replace(classifier.model_, link=Link(noise=0.3)), tmp_path)
+
+
+def test_rivalry(multi_label_classifier, tmp_path):
+    assert_same(replace(multi_label_classifier.model_, link=Link(gain=2.5, rivalry=0.7)), tmp_path)
 
 
 def test_multi_label_thresholds_give_our_labels(multi_label_classifier, tmp_path):

@@ -72,7 +72,9 @@ def _facts(model: "Model", path: Path) -> dict[str, Any]:
         "labels": model.labels.names,
         "multi_label": model.labels.multi_label,
         "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
-        "label_noise": model.noise,
+        "label_noise": model.link.noise,
+        "gain": model.link.gain,
+        "rivalry": model.link.rivalry,
         "settings": asdict(model.settings),
         **asdict(model.record),
     }
@@ -83,13 +85,14 @@ def _print_facts(facts: dict[str, Any]) -> None:
     if facts["multi_label"]:
         labels = [f"{label} ({level:.2f})" for label, level in zip(labels, facts["thresholds"], strict=True)]
     covering = "" if coverage is None else f", covering {coverage:.1%} of the training words whole"
+    name = "rivalry" if facts["multi_label"] else "label_noise"
     summary = {
         "size": f"{facts['bytes'] / 1e6:.1f} MB; {facts['parameters']:,} parameters",
         "vectors": f"{facts['vectors']}{covering}; {facts['vocabulary']:,} tokens",
         "n-grams": f"{facts['voting_ngrams']:,} vote beside the network",
         "trained on": f"{facts['rows']:,} rows, {facts['dev_rows']:,} dev rows, seed {facts['seed']}",
         "temperature": f"{facts['temperature']:.2f}",
-        "label noise": f"{facts['label_noise']:.0%}" if facts["label_noise"] else "none found",
+        name.replace("_", " "): f"{facts[name]:.0%}" if facts[name] else "none found",
         "classes": f"{len(labels):,}, "
         + ("several a text, each above its threshold" if facts["multi_label"] else "one a text"),
         "labels": ", ".join(map(str, labels)),

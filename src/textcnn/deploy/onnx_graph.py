@@ -56,9 +56,7 @@ def onnx_model(model: Model) -> ModelProto:
     if model.ngrams and len(model.ngrams.votes):
         found = _ngrams_found(g, model.ngrams, digits, starts, gap)
         logits = _add_votes(g, logits, model.ngrams, weights.classes, found, g.Sqrt(sizes))
-    shares = g.Sigmoid(logits) if model.labels.multi_label else g.Softmax(g.Mul(logits, g.Min(sizes, np.float32(1))))
-    if model.noise:
-        g.Add(g.Mul(shares, np.float32(1 - model.noise)), np.float32(model.noise / weights.classes))
+    _probabilities(g, model, logits, sizes)
     g.proto.node[-1].output[0] = "probabilities"
 
     for name in ("input_ids", "attention_mask"):
@@ -67,6 +65,18 @@ def onnx_model(model: Model) -> ModelProto:
     used = {node.domain for node in g.proto.node}
     opsets = [helper.make_opsetid(domain, version) for domain, version in OPSETS.items() if domain in used]
     return helper.make_model_gen_version(g.proto, opset_imports=opsets, producer_name="textcnn")
+
+
+def _probabilities(g: _Graph, model: Model, logits: str, sizes: str) -> str:
+    link, one = model.link, np.float32(1)
+    if model.labels.multi_label:
+        pulls = g.Softplus(logits)
+        crowding = g.Pow(g.Add(g.ReduceSum(pulls, [1]), one), np.float32(link.rivalry))
+        return g.Sub(one, g.Exp(g.Mul(pulls, g.Div(np.float32(-link.gain), crowding))))
+    shares = g.Softmax(g.Mul(logits, g.Min(sizes, one)))
+    if not link.noise:
+        return shares
+    return g.Add(g.Mul(shares, np.float32(1 - link.noise)), np.float32(link.noise / len(model.labels)))
 
 
 def _lay_out(g: _Graph, gap: int, max_length: int | None) -> tuple[str, str]:

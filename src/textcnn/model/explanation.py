@@ -111,7 +111,7 @@ def explanations(model: Model, texts: Any, classes: np.ndarray) -> Iterator[Expl
     biases = centred(model.weights.output_bias, model)
     for block in attributions(model, texts, classes):
         logits = model.token_logits(block.tokens)
-        probabilities = probabilities_of(logits, model.labels.multi_label, model.noise)
+        probabilities = probabilities_of(logits, model.labels.multi_label, model.link)
         logits = centred(logits.T, model).T
         for row, (text, number) in enumerate(zip(block.texts, block.classes, strict=True)):
             spans = [Span(start, end, weight, text[start:end]) for start, end, weight in block.spans(row)]

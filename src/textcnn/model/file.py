@@ -14,6 +14,7 @@ import safetensors.numpy
 from textcnn.atomic import replacing
 from textcnn.errors import TextCNNError
 from textcnn.labels import Labels
+from textcnn.link import Link
 from textcnn.model.model import Model, Origins
 from textcnn.model.record import Record
 from textcnn.ngrams import Ngrams
@@ -114,8 +115,9 @@ def _tensors_of(model: Model) -> Tensors:
     }
     if model.thresholds is not None:
         tensors["thresholds"] = model.thresholds
-    if model.noise:
-        tensors["noise"] = np.array([model.noise], np.float64)
+    for name, value in asdict(model.link).items():
+        if value != getattr(Link, name):
+            tensors[name] = np.array([value], np.float64)
     if ngrams := model.ngrams:
         tensors |= {
             "ngrams.keys": ngrams.keys,
@@ -182,5 +184,5 @@ def _model_of(tensors: Tensors) -> Model:
         tensor("thresholds") if "thresholds" in tensors else None,
         Origins(tensor("origins.ids", np.int32), tensor("origins.vectors", np.float16)) if has_origins else None,
         quantization,
-        tensor("noise", np.float64).item() if "noise" in tensors else 0.0,
+        Link(**{name: tensor(name, np.float64).item() for name in asdict(Link()) if name in tensors}),
     )

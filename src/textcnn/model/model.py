@@ -14,6 +14,7 @@ from textcnn.backends.cpu.ranking import probabilities_of, ranked
 from textcnn.backends.cpu.votes import Voter
 from textcnn.errors import TextCNNError
 from textcnn.labels import Labels
+from textcnn.link import Link
 from textcnn.metrics import Decisions
 from textcnn.model.record import Record
 from textcnn.ngrams import Ngrams
@@ -53,7 +54,7 @@ class Model:
     thresholds: np.ndarray | None = None  # Multi-label only, float32 (classes,): the probability that gives a label.
     origins: Origins | None = None
     quantization: Quantization | None = None
-    noise: float = 0.0  # Single-label only: the share of labels that seemed random, by which probabilities are evened.
+    link: Link = field(default_factory=Link)
     _scorers: dict[str, Scorer] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -62,8 +63,7 @@ class Model:
             raise ValueError("The weights do not match the vocabulary or the labels.")
         if getattr(self.thresholds, "shape", None) != ((weights.classes,) if self.labels.multi_label else None):
             raise ValueError("A multi-label model needs a threshold for each class, and no other model has any.")
-        if not 0 <= self.noise < 1 or (self.noise and self.labels.multi_label):
-            raise ValueError("The label noise must be at least 0 and below 1, and 0 with several labels a text.")
+        self.link.check(self.labels.multi_label)
         if self.ngrams:
             self.ngrams.check(weights.classes)
         if self.quantization:
@@ -133,7 +133,7 @@ class Model:
         return logits
 
     def token_probabilities(self, tokens: Ragged, device: str = "cpu") -> np.ndarray:
-        return probabilities_of(self.token_logits(tokens, device), self.labels.multi_label, self.noise)
+        return probabilities_of(self.token_logits(tokens, device), self.labels.multi_label, self.link)
 
     def token_decisions(
         self, tokens: Ragged, probabilities: np.ndarray, top_k: int = 1, min_confidence: float = 0.0

@@ -78,7 +78,7 @@ def fit(
     if outcome.dev_logits is not None:
         blend = blend_for(outcome.dev_logits, votes, checking)
         if labels.multi_label:
-            thresholds = thresholds_for(blend.of(outcome.dev_logits, votes), checking)
+            thresholds = thresholds_for(blend.probabilities(outcome.dev_logits, votes, True), checking)
     weights = blend.into(outcome.whole(first))
     record = Record(
         embedding.source, embedding.coverage, len(rows), len(checking), job.seed,
@@ -87,7 +87,7 @@ def fit(
     model = Model(
         embedding.tokenizer, weights, labels, settings, record, rescaled(ngrams, blend.vote_weight),
         thresholds if labels.multi_label else None, _origins(first, weights, outcome.tokens, start),
-        noise=blend.noise,
+        link=blend.link,
     )  # fmt: skip
     if outcome.interrupted:
         raise Interrupted(model)

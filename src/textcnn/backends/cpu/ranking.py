@@ -3,6 +3,7 @@
 import numpy as np
 
 from textcnn.jit import kernel
+from textcnn.link import Link, pulls_of
 
 
 @kernel
@@ -26,13 +27,12 @@ def _to_shares(parts: np.ndarray, noise: float) -> None:
             parts[text, label] = parts[text, label] / np.float32(whole / (1 - noise)) + floor
 
 
-def probabilities_of(logits: np.ndarray, multi_label: bool, noise: float = 0.0) -> np.ndarray:
-    """A sigmoid for each class, or a softmax of which the share `noise` goes to all classes alike."""
+def probabilities_of(logits: np.ndarray, multi_label: bool, link: Link) -> np.ndarray:
     if multi_label:
-        return 1 / (1 + np.exp(-np.maximum(logits, -80)))
+        return -np.expm1(-link.rates(pulls_of(logits)))
     shares = np.empty(logits.shape, logits.dtype)
     _below_top(logits, shares)
-    _to_shares(np.exp(shares, shares), noise)
+    _to_shares(np.exp(shares, shares), link.noise)
     return shares
 
 
