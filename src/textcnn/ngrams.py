@@ -28,6 +28,8 @@ class Ngrams:
         self.classes.check(classes)
         if self.keys.shape != (len(self.classes),) or self.votes.shape != self.classes.ids.shape:
             raise ValueError("The n-grams' keys, classes and votes do not match.")
+        if self.classes.lengths.max(initial=0) > 255 or len(self.votes) >= 2**23:
+            raise ValueError("The n-grams have too many votes.")
         if (np.diff(self.keys, prepend=0) <= 0).any() or not np.isfinite(self.scale):
             raise ValueError("The n-grams' keys must be positive and rise, and their scale must be finite.")
 

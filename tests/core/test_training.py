@@ -246,6 +246,14 @@ def test_the_vote_kernel_sums_what_a_dictionary_would():
     assert 3 < ngrams.classes.lengths.max() <= counting.MAX_VOTES
 
 
+def test_votes_do_not_depend_on_the_batch_or_on_tokens_that_never_voted():
+    tokens, _, ngrams = counted(np.random.default_rng(1), 5, 3)
+    voter, rows = Voter(ngrams, 5), [*tokens.tolist()[:40], tokens.ids.tolist(), [3, 12, 999_999, 3], []]
+    alone = [voter.add_to(np.zeros((1, 5), np.float32), Ragged.from_lists([row]))[0] for row in rows]
+    assert np.array_equal(voter.add_to(np.zeros((len(rows), 5), np.float32), Ragged.from_lists(rows)), alone)
+    np.testing.assert_allclose(2 * alone[-2], voter.add_to(np.zeros((1, 5), np.float32), Ragged.from_lists([[3]]))[0])
+
+
 def test_votes_are_naive_bayes_log_odds_weighted_by_rarity(monkeypatch):
     monkeypatch.setattr(counting, "REGRESSION_SHARE", 0)
     tokens, labels, ngrams = counted(np.random.default_rng(1), 2, 1)

@@ -270,3 +270,12 @@ def transpose8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any) 
             builder.store(rows[index], row(target, values[3], values[4], values[4].type(LANES), index), align=1)
 
     return types.void(source, types.intp, types.intp, target, types.intp), emit
+
+
+@intrinsic
+def copy_four(_: Any, source: Any, at: Any, target: Any, to: Any) -> Built:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        four = builder.load(_vector_address(context, builder, source, values[0], values[1], 4), align=1)
+        builder.store(four, _vector_address(context, builder, target, values[2], values[3], 4), align=1)
+
+    return types.void(source, types.intp, target, types.intp), emit

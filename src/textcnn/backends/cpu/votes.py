@@ -1,14 +1,20 @@
-"""Adding the n-grams' votes to logits."""
+"""Adding the n-grams' votes to logits.
+
+A *ballot* is a class times 256 plus its votes. An n-gram's *span* is where its ballots start, times 256, plus their
+number. A single token's span is found by its id, and a longer n-gram's in a hash table.
+"""
 
 import numpy as np
 
+from textcnn.backends.cpu.simd import copy_four
 from textcnn.jit import inlined, kernel, prefetch, select, zeros
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM
 
+_SPAN_BITS = 31
 _BUCKET = 4  # cells in a cache line
-_TEXTS_AT_ONCE = 16  # Enough that what one pass asks of memory has arrived when the next needs it.
+_GROUP = 8  # texts. What one stage asks of memory for a group arrives while the other stages work on earlier ones.
 
 
 @inlined
@@ -24,7 +30,7 @@ def _bucket(cells: np.ndarray, key: int) -> np.uint64:
 
 @inlined
 def _span(cells: np.ndarray, key: int) -> int:
-    """The key's range of ballots, or 0. A whole bucket is read at once, which leaves no branch to mispredict."""
+    """The key's span, or 0. A whole bucket is read at once, which leaves no branch to mispredict."""
     cell = _bucket(cells, key)
     while True:
         span = 0
@@ -35,85 +41,120 @@ def _span(cells: np.ndarray, key: int) -> int:
         cell = cell + np.uint64(_BUCKET) & np.uint64(len(cells) - 1)
 
 
+@inlined
+def _single(singles: np.ndarray, token: int) -> int:
+    """A token's span. The last entry is 0, and serves for all later tokens."""
+    return singles[min(np.uint64(token), np.uint64(len(singles) - 1))]
+
+
 @kernel
-def _enter(cells: np.ndarray, sieve: np.ndarray, keys: np.ndarray, offsets: np.ndarray) -> None:
+def _enter(cells: np.ndarray, sieve: np.ndarray, keys: np.ndarray, spans: np.ndarray) -> None:
     for index in range(len(keys)):
         cell, bit = _bucket(cells, keys[index]), _hash(keys[index], 64 * len(sieve))
         while cells[cell, 0]:
             cell = cell + np.uint64(1) & np.uint64(len(cells) - 1)
-        cells[cell, 0], cells[cell, 1] = keys[index], offsets[index] << 32 | offsets[index + 1]
+        cells[cell, 0], cells[cell, 1] = keys[index], spans[index]
         sieve[bit >> np.uint64(6)] |= 1 << (bit & np.uint64(63))
 
 
 @inlined
-def _collect(cells: np.ndarray, sieve: np.ndarray, ids: np.ndarray, found: np.ndarray, seen: np.ndarray) -> int:
-    """Put the text's distinct n-grams that may be known into `found`, and return their number.
+def _sift(sieve: np.ndarray, ids: np.ndarray, found: np.ndarray, count: np.uint64) -> np.uint64:
+    """Append the keys of the text's longer n-grams that may be known to `found`, and return its new count.
 
     Most are unknown. The sieve, a bit for each hash, fits the cache and turns them away with no branch to mispredict.
-    `seen` is room for a hash set: 16 entries for each n-gram, and at least 256.
     """
-    history, count = 0, np.uint64(0)
+    history = 0
     for token in ids:
         history = history << ID_BITS | token + 1
-        for size in range(1, MAX_NGRAM + 1):
+        for size in range(2, MAX_NGRAM + 1):
             found[count] = key = history & (1 << size * ID_BITS) - 1  # At the start it repeats a shorter one.
             bit = _hash(key, 64 * len(sieve))
             count += np.uint64(sieve[bit >> np.uint64(6)] >> (bit & np.uint64(63)) & 1)
-    size = 256
-    while size < 8 * np.int64(count):
-        size *= 2
-    for place in range(size):
-        seen[place] = 0
-    distinct = np.uint64(0)
-    for key in found[:count]:
-        prefetch(cells, 2 * _bucket(cells, key))
-        place = _hash(key, size)
-        while (seen[place] != key) & (seen[place] != 0):
-            place = place + np.uint64(1) & np.uint64(size - 1)
-        found[distinct] = key
-        distinct += np.uint64(seen[place] == 0)
-        seen[place] = key
-    return np.int64(distinct)  # type: ignore[return-value]
+    return count
+
+
+@inlined
+def _cast(ballots: np.ndarray, most: int, span: int, text: int, seen: np.ndarray, box: np.ndarray, count: int) -> int:
+    """Append the span's ballots to `box`, unless the text has had them, and return its new count.
+
+    `seen` is a hash set of spans, in which those of earlier texts count as free places. Copying the `most` ballots that
+    any n-gram has, and keeping fewer, leaves no branch to mispredict.
+    """
+    entry, place = text + 1 << _SPAN_BITS | span, _hash(span, len(seen))
+    while np.uint64(seen[place] ^ entry) - np.uint64(1) < np.uint64((1 << _SPAN_BITS) - 1):  # Another of this text's.
+        place = place + np.uint64(1) & np.uint64(len(seen) - 1)
+    new, seen[place] = seen[place] != entry, entry
+    for at in range(0, most, 4):
+        copy_four(ballots, (span >> 8) + at, box, count + at)
+    return count + select(new, span & 255, 0)
+
+
+@inlined
+def _group(first: int, texts: int) -> tuple[int, int]:
+    return min(max(first, 0), texts), min(max(first + _GROUP, 0), texts)
 
 
 @kernel
 def _vote(
-    cells: np.ndarray, sieve: np.ndarray, ballots: np.ndarray, scale: float,
-    ids: np.ndarray, offsets: np.ndarray, scratch: np.ndarray, logits: np.ndarray,
+    singles: np.ndarray, cells: np.ndarray, sieve: np.ndarray, ballots: np.ndarray, most: int, scale: float,
+    ids: np.ndarray, offsets: np.ndarray, scratch: np.ndarray, seen: np.ndarray, box: np.ndarray, logits: np.ndarray,
 ) -> None:  # fmt: skip
-    """cells: int64 (2**bits, 2), a key and its range of `ballots`. ballots: int32, a class times 256 plus its votes."""
-    ends, found = scratch[: _TEXTS_AT_ONCE + 1], scratch[_TEXTS_AT_ONCE + 1 :]
-    ends[0] = 0
-    for first in range(0, len(logits), _TEXTS_AT_ONCE):
-        texts = min(_TEXTS_AT_ONCE, len(logits) - first)
-        for text in range(texts):
-            own, at = ids[offsets[first + text] : offsets[first + text + 1]], ends[text]
-            ends[text + 1] = at + _collect(cells, sieve, own, found[at:], found[at + MAX_NGRAM * len(own) :])
-        for index in range(ends[texts]):
+    """cells: int64 (2**bits, 2), a key and its span. ballots, box: int32. `box` starts with a tally for each class."""
+    texts = len(logits)
+    ends, found = scratch[: texts + 1], scratch[texts + 1 :]
+    tally, box = box[: logits.shape[1]], box[logits.shape[1] :]
+    tally[:] = ends[0] = 0
+    for step in range(0, texts + 2 * _GROUP, _GROUP):
+        first, last = _group(step, texts)
+        for text in range(first, last):
+            ends[text + 1] = _sift(sieve, ids[offsets[text] : offsets[text + 1]], found, np.uint64(ends[text]))
+        for key in found[ends[first] : ends[last]]:
+            prefetch(cells, 2 * _bucket(cells, key))
+
+        first, last = _group(step - _GROUP, texts)
+        for token in ids[offsets[first] : offsets[last]]:
+            prefetch(ballots, _single(singles, token) >> 8)
+        for index in range(np.uint64(ends[first]), np.uint64(ends[last])):
             found[index] = _span(cells, found[index])
-            prefetch(ballots, found[index] >> 32)
-        for text in range(texts):
-            length, row = offsets[first + text + 1] - offsets[first + text], logits[first + text]
-            unit = np.float32(scale / max(length, 1) ** 0.5)
+            prefetch(ballots, found[index] >> 8)
+
+        first, last = _group(step - 2 * _GROUP, texts)
+        for text in range(first, last):
+            own, row, count = ids[offsets[text] : offsets[text + 1]], logits[text], 0
+            for token in own:
+                span = _single(singles, token)
+                count = _cast(ballots, most, span, text, seen, box, count)
             for span in found[ends[text] : ends[text + 1]]:
-                at, end = np.uint64(span >> 32), np.uint64(span & 0xFFFFFFFF)
-                while at < end:
-                    row[np.uint32(ballots[at] >> 8)] += unit * np.float32(ballots[at] & 255)
-                    at += np.uint64(1)
+                count = _cast(ballots, most, span, text, seen, box, count)
+            for ballot in box[:count]:
+                tally[np.uint32(ballot >> 8)] += ballot & 255
+            unit = np.float32(scale) / np.sqrt(np.float32(max(len(own), 1)))
+            for label in range(len(row)):
+                row[label] += unit * np.float32(tally[label])
+                tally[label] = 0
 
 
 class Voter:
     def __init__(self, ngrams: Ngrams, classes: int) -> None:
         ngrams.check(classes)
-        self._classes, size = classes, 2 ** (2 * len(ngrams.keys) + 4).bit_length()
+        keys, lengths = ngrams.keys, ngrams.classes.lengths
+        spans, short = ngrams.classes.offsets[:-1] << 8 | lengths, int(np.searchsorted(keys, 2**ID_BITS))
+        singles = np.zeros(keys[:short].max(initial=0) + 1, np.int32)
+        singles[keys[:short] - 1] = spans[:short]
+        size = 2 ** (2 * (len(keys) - short) + 4).bit_length()
         cells, sieve = zeros((size, 2), np.int64), np.zeros(size // 8, np.int64)
-        _enter(cells, sieve, ngrams.keys.copy(), ngrams.classes.offsets.copy())
-        self._tables = cells, sieve, ngrams.classes.ids << 8 | ngrams.votes, float(ngrams.scale)
+        _enter(cells, sieve, keys[short:].copy(), spans[short:])
+        self._classes, self._known, self._most = classes, len(keys), int(lengths.max(initial=0))
+        ballots = np.pad(ngrams.classes.ids << 8 | ngrams.votes, (0, self._most + 4))
+        self._tables = singles, cells, sieve, ballots, self._most, float(ngrams.scale)
 
     def add_to(self, logits: np.ndarray, tokens: Ragged) -> np.ndarray:
-        if logits.shape != (len(tokens), self._classes):
-            raise ValueError(f"Expected logits of shape {(len(tokens), self._classes)}, got {logits.shape}.")
-        longest = int(tokens.lengths.max()) if len(logits) > _TEXTS_AT_ONCE else len(tokens.ids)
-        scratch = np.empty(MAX_NGRAM * (min(len(tokens.ids), _TEXTS_AT_ONCE * longest) + 16 * longest) + 512, np.int64)
-        _vote(*self._tables, tokens.ids, tokens.offsets, scratch, logits)
+        texts, total = len(tokens), len(tokens.ids)
+        if logits.shape != (texts, self._classes):
+            raise ValueError(f"Expected logits of shape {(texts, self._classes)}, got {logits.shape}.")
+        distinct = 1 + min(MAX_NGRAM * (int(tokens.lengths.max()) if texts > 1 else total), self._known)  # in a text
+        scratch = np.empty(texts + MAX_NGRAM * total + 2, np.int64)
+        seen = np.zeros(1 << max(2 * distinct, min(8 * total, 2047)).bit_length(), np.int64)
+        box = np.empty(self._classes + self._most * distinct + 4, np.int32)
+        _vote(*self._tables, tokens.ids, tokens.offsets, scratch, seen, box, logits)
         return logits
