@@ -31,6 +31,7 @@ Result = TypeVar("Result")
 # A text with no token is no evidence, whatever the biases say. Under a softmax its logits are multiplied by this,
 # which keeps their order and makes every class almost equally likely.
 EMPTY_DAMPING = 0.01
+_BLOCK_LOGITS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ class Model:
             cuts.append(cut)
             return function(tokens)
 
-        results = map_blocks(work, texts, n_jobs)
+        results = map_blocks(work, texts, n_jobs, _BLOCK_LOGITS // len(self.labels))
         report_cuts(sum(cuts), self.settings.max_length)
         return results
 

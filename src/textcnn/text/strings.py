@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn.errors import TextCNNError
-from textcnn.threads import map_in_threads
+from textcnn.threads import map_in_threads, thread_count
 
 Result = TypeVar("Result")
 
 MAX_TEXT_BYTES = 10_000_000
-BLOCK_BYTES = 1 << 19  # Texts are handled in blocks of about this size, which keeps the work in the cache.
-_PART_ROWS, _MIN_PARTS = 3000, 8
+# Texts are handled in blocks. Each step's tables push the last one's out of the cache, so large blocks are faster.
+SMALL_BLOCK, LARGE_BLOCK = 1 << 19, 1 << 22  # bytes
+_TYPICAL_ROW = 160  # bytes, to judge a list by its length
 _BYTES_PER_ROW = 64  # What a row costs beyond its text, so that a block of empty texts is bounded too.
 
 
@@ -70,25 +71,38 @@ def utf8_of(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     return data, np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
 
 
-def blocks_of(texts: pa.LargeStringArray) -> list[pa.LargeStringArray]:
-    """At least one block. Refuses a text above the limit."""
-    if texts.get_total_buffer_size() + _BYTES_PER_ROW * len(texts) <= BLOCK_BYTES:
+def blocks_of(texts: pa.LargeStringArray, size: int = SMALL_BLOCK) -> list[pa.LargeStringArray]:
+    """At least one block, of up to about `size` bytes. Refuses a text above the limit."""
+    if texts.get_total_buffer_size() + _BYTES_PER_ROW * len(texts) <= size:
         return [texts]
     offsets = utf8_of(texts)[1]
     sizes = np.diff(offsets)
     if sizes.max(initial=0) > MAX_TEXT_BYTES:
         raise TextCNNError(f"A text has {sizes.max():,} bytes; the limit is {MAX_TEXT_BYTES:,}. Split it into parts.")
     cost = offsets - offsets[0] + _BYTES_PER_ROW * np.arange(len(offsets))
-    edges = np.unique(np.append(np.searchsorted(cost, np.arange(0, cost[-1], BLOCK_BYTES)), len(texts)))
-    return [texts.slice(start, stop - start) for start, stop in pairwise(edges)] or [texts]
+    edges = np.searchsorted(cost, np.linspace(0, cost[-1], -(-cost[-1] // size) + 1)).tolist()
+    return [texts.slice(start, stop - start) for start, stop in pairwise(edges) if stop > start] or [texts]
 
 
-def map_blocks(function: Callable[[pa.LargeStringArray], Result], texts: Any, n_jobs: int | None) -> list[Result]:
+def map_blocks(
+    function: Callable[[pa.LargeStringArray], Result], texts: Any, n_jobs: int | None, most_rows: int
+) -> list[Result]:
     """`function` of each block of the texts, in order. A long list is converted in parts, beside the other work."""
-    if not isinstance(texts, list) or len(texts) < _MIN_PARTS * _PART_ROWS:
-        return map_in_threads(function, blocks_of(as_texts(texts)), n_jobs)
+    largest = min(LARGE_BLOCK, most_rows * _BYTES_PER_ROW)
+    if isinstance(texts, list) and len(texts) * _TYPICAL_ROW > LARGE_BLOCK:
+        rows = _share_of(len(texts) * _TYPICAL_ROW, LARGE_BLOCK, n_jobs) // _TYPICAL_ROW + 1
 
-    def of_part(first: int) -> list[Result]:
-        return list(map(function, blocks_of(as_texts(texts[first : first + _PART_ROWS], first))))
+        def of_part(first: int) -> list[Result]:
+            return list(map(function, blocks_of(as_texts(texts[first : first + rows], first), largest)))
 
-    return list(chain.from_iterable(map_in_threads(of_part, range(0, len(texts), _PART_ROWS), n_jobs)))
+        return list(chain.from_iterable(map_in_threads(of_part, range(0, len(texts), rows), n_jobs)))
+    blocks = blocks_of(texts := as_texts(texts), min(SMALL_BLOCK, largest))
+    if len(blocks) > 1:
+        blocks = blocks_of(texts, _share_of(texts.nbytes + _BYTES_PER_ROW * len(texts), largest, n_jobs))
+    return map_in_threads(function, blocks, n_jobs)
+
+
+def _share_of(total: int, largest: int, n_jobs: int | None) -> int:
+    """A size of block that gives each thread the same number of blocks."""
+    threads = thread_count(n_jobs)
+    return max(min(SMALL_BLOCK, largest), total // (threads * (total // (threads * largest) + 1)) + 1)
