@@ -39,9 +39,14 @@ def kernel(function: Callable[..., Any]) -> Any:
     theirs = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
     try:
-        return numba.njit(cache=bool(folder), **_OPTIONS)(function)
+        compiled = numba.njit(cache=bool(folder), **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = theirs  # type: ignore[attr-defined]
+    # Before it loads machine code, Numba imports all that it could compile, and SciPy: a quarter of a short run. Code
+    # without reference counts needs none of that, and compiling does it anyway.
+    load = compiled._cache.load_overload
+    compiled._cache.load_overload = lambda signature, context: load(signature, context.subtarget(refresh=lambda: None))
+    return compiled
 
 
 def part(function: Callable[..., Any]) -> Any:
