@@ -116,6 +116,19 @@ def test_a_file_that_is_begun_again_keeps_nothing_of_its_first_start(tmp_path, e
     assert again.read_bytes() == once.read_bytes()
 
 
+@pytest.mark.parametrize("extension", [".csv", ".parquet", ".jsonl", ".xlsx"])
+def test_a_source_whose_columns_cannot_change_needs_no_copy_on_disk(tmp_path, save, small_blocks, extension):
+    source, path = str(save("in.csv", "id,text\n" + "1,my refund\n" * 500)), tmp_path / f"out{extension}"
+    with open_output(str(path), []) as output:
+        for rows in read_rows([source], ReadOptions()):
+            output.write(rows.table, {"prediction": rows.texts}, rows.steady)
+        assert output.batches > 1
+        assert bool(output.spool.tell()) == (extension == ".xlsx")
+    assert load(path) == [{"id": "1", "text": "my refund", "prediction": "my refund"}] * 500
+    assert not any(rows.steady for rows in read_rows([source, source], ReadOptions()))
+    assert not any(rows.steady for rows in read_rows([str(save("in.jsonl", '{"text": "a"}\n'))], ReadOptions()))
+
+
 def test_a_header_alone_gives_a_header(tmp_path, save):
     assert predict(tmp_path / "b.csv", save("a.csv", "id,text\n")) == []
     assert (tmp_path / "b.csv").read_text("utf-8-sig") == "id,text,prediction\n"

@@ -29,9 +29,9 @@ def embed(
     model = load_model(model_path)
     features = model.weights.features
 
-    def vectors_of(rows: Rows, threads: int | None) -> tuple[pa.Table, dict[str, pa.Array]]:
+    def vectors_of(rows: Rows, threads: int | None) -> tuple[pa.Table, dict[str, pa.Array], bool]:
         numbers = column_of(model.embed(rows.texts, threads, machine.device).ravel())
-        return rows.table, {"embedding": pa.FixedSizeListArray.from_arrays(numbers, features)}
+        return rows.table, {"embedding": pa.FixedSizeListArray.from_arrays(numbers, features)}, rows.steady
 
     with open_output(output, [model_path, *(data or ["-"])], verbatim) as out:
         most = _NUMBERS_AT_ONCE // features

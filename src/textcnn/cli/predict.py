@@ -10,10 +10,11 @@ from textcnn.errors import TextCNNError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from textcnn.data import Rows
     from textcnn.metrics import Decisions
     from textcnn.model import Model
 
-_Labelled = tuple["pa.Table", dict[str, "pa.Array"]]
+_Labelled = tuple["Rows", dict[str, "pa.Array"]]
 
 
 def predict(
@@ -32,7 +33,7 @@ def predict(
     machine: Machine,
 ) -> None:
     """Label texts: your columns, plus prediction and confidence."""
-    from textcnn.data import Rows, open_output
+    from textcnn.data import open_output
     from textcnn.data.arrays import strings
     from textcnn.deploy.columns import decision_columns
     from textcnn.model import load_model
@@ -41,18 +42,18 @@ def predict(
     names = strings(model.labels.as_text.names)
     prefix = None
 
-    def label(rows: Rows, threads: int | None) -> _Labelled:
+    def label(rows: "Rows", threads: int | None) -> _Labelled:
         decisions = model.decide(rows.texts, top_k, min_confidence, threads, machine.device)
         columns = decision_columns(decisions, names)
         if explain:
             columns["explanation"] = _phrases(model, rows.texts, decisions)
-        return rows.table, columns
+        return rows, columns
 
     def write(labelled: _Labelled) -> None:
         nonlocal prefix
-        table, columns = labelled
-        prefix = _prefix(table.column_names, list(columns), prefix) if top_k > 1 else ""
-        out.write(table, {prefix + name: column for name, column in columns.items()})
+        rows, columns = labelled
+        prefix = _prefix(rows.table.column_names, list(columns), prefix) if top_k > 1 else ""
+        out.write(rows.table, {prefix + name: column for name, column in columns.items()}, rows.steady)
 
     with open_output(output, [model_path, *(data or ["-"])], verbatim) as out:
         for_all_rows(data, reading, model, machine.threads, label, write)

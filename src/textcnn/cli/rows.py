@@ -47,7 +47,7 @@ def for_all_rows(
     from textcnn.threads import pipe
 
     batches = (
-        Rows(rows.table.slice(start, most), rows.texts.slice(start, most))
+        Rows(rows.table.slice(start, most), rows.texts.slice(start, most), rows.steady)
         for rows in rows_for(sources, reading, model)
         for start in (range(0, len(rows.texts) or 1, most) if most else [0])
     )

@@ -108,7 +108,7 @@ def read_delimited(lines: Iterable[str], dialect: Dialect, name: str, request: R
     batches = (parser.parse(text, line) for line, text in chain([(skipped, block)], blocks))
     rare = 20 * sum(used_width(row) > named for row in body) < len(body)
     overflow = {names[named - 1]: names[named:]} if spills and rare else {}
-    return Sheet(name, "bare" if header is None else "header", batches, overflow)
+    return Sheet(name, "bare" if header is None else "header", batches, overflow, steady=True)
 
 
 def _ends_in_text(head: list[str], body: Grid) -> bool:

@@ -129,7 +129,8 @@ def _json_file(file: IO[bytes], _: Plan) -> Iterator[Append]:
 def _parquet_file(file: IO[bytes], plan: Plan) -> Iterator[Append]:
     import pyarrow.parquet as pq
 
-    with pq.ParquetWriter(file, plan.schema) as writer:
+    # The limit stops the search for repeats among texts early, and leaves room for labels.
+    with pq.ParquetWriter(file, plan.schema, dictionary_pagesize_limit=1 << 16) as writer:
         yield writer.write_batch
 
 

@@ -34,6 +34,7 @@ class Sheet:
     layout: str
     batches: Iterator[pa.RecordBatch]
     overflow: dict[str, list[str]] = field(default_factory=dict)  # Unnamed columns that a column's text runs on into.
+    steady: bool = False  # Whether all batches are sure to have the same columns and types.
 
 
 def used_width(row: Sequence[str]) -> int:

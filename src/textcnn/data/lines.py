@@ -84,4 +84,4 @@ def read_lines(blocks: Iterable[str], layout: str, name: str, request: Request) 
     if layout == "label-text" and not request.labelled:
         log.info("%s: the first word of each line is a label, and is left out of the text.", name)
     parse = {"plain": _plain, "label-text": _label_text, "fasttext": _fasttext}[layout]
-    return Sheet(name, layout, (parse(_split(block), request) for block in blocks))
+    return Sheet(name, layout, (parse(_split(block), request) for block in blocks), steady=layout == "plain")

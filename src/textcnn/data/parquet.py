@@ -16,7 +16,7 @@ FREE_EXPANSION_BYTES = 1_000_000_000  # Higher than for gzip: a column of repeat
 
 def read_parquet(source: str | bytes, name: str, request: Request) -> Sheet:
     """`source` is a path, or the content of a file that cannot be read in place."""
-    return Sheet(name, "header", _batches(source, name, request))
+    return Sheet(name, "header", _batches(source, name, request), steady=True)
 
 
 def _batches(source: str | bytes, name: str, request: Request) -> Iterator[pa.RecordBatch]:

@@ -35,6 +35,7 @@ class Labelled:
 class Rows:
     table: pa.Table  # The user's own columns.
     texts: pa.Array  # large_string, without nulls
+    steady: bool = False  # Whether all batches are sure to have the same columns and types.
 
 
 def read_labelled(
@@ -107,7 +108,9 @@ def read_rows(
                 names = choose(sheet, batch, request)[0]
                 if batch.num_columns > 1 and sheet.layout in ("header", "bare"):
                     log.info("%s: text from %s.", sheet.name, listing(names))
-            yield Rows(pa.Table.from_batches([batch]), _texts(sheet, batch, names))
+            yield Rows(
+                pa.Table.from_batches([batch]), _texts(sheet, batch, names), sheet.steady and not request.several
+            )
         if not names:
             log.warning("%s has no rows.", sheet.name)
             yield Rows(pa.Table.from_batches([empty]), pa.nulls(0, TEXT))

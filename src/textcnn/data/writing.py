@@ -22,8 +22,11 @@ log = logging.getLogger(__name__)
 
 
 class Output(Protocol):
-    def write(self, table: pa.Table, added: dict[str, pa.Array]) -> None:
-        """Write the rows of `table` with the `added` columns after its own. A name that is taken gets a suffix."""
+    def write(self, table: pa.Table, added: dict[str, pa.Array], steady: bool = False) -> None:
+        """Write the rows of `table` with the `added` columns after its own. A name that is taken gets a suffix.
+
+        `steady` promises that every call has the same columns and types.
+        """
 
 
 def check_not_input(path: str, sources: Sequence[str]) -> None:
@@ -100,7 +103,7 @@ class _StandardOutput:
         self.own: list[str] = []
         self.names: list[str] = []
 
-    def write(self, table: pa.Table, added: dict[str, pa.Array]) -> None:
+    def write(self, table: pa.Table, added: dict[str, pa.Array], steady: bool = False) -> None:
         if first := not self.names:
             self.own, self.names = table.column_names, _all_names(table.column_names, list(added))
         if new := [name for name in table.column_names if name not in self.own]:
@@ -114,7 +117,7 @@ class _StandardOutput:
 
 
 class _File:
-    """Writes batches as they come. Any may bring a new column or type, so all are also kept on disk, to start again."""
+    """Writes batches as they come. If one may bring a new column or type, all are kept on disk, to start again."""
 
     def __init__(self, spool: IO[bytes], target: IO[bytes], path: str, extension: str, verbatim: bool) -> None:
         self.spool, self.target, self.path, self.extension, self.verbatim = spool, target, path, extension, verbatim
@@ -122,7 +125,7 @@ class _File:
         self.batches = self.rows = self.written = 0
         self.writer = ExitStack()
 
-    def write(self, table: pa.Table, added: dict[str, pa.Array]) -> None:
+    def write(self, table: pa.Table, added: dict[str, pa.Array], steady: bool = False) -> None:
         self.batches += 1
         self.rows += len(table)
         if self.extension == ".xlsx":
@@ -132,8 +135,9 @@ class _File:
             for part, schemas in zip(parts, self.schemas, strict=True):
                 if part.schema not in schemas:
                     schemas.append(part.schema)
-                with pa.ipc.new_stream(self.spool, part.schema) as stream:
-                    stream.write_batch(part)
+                if self.extension in COUNTED or not steady:
+                    with pa.ipc.new_stream(self.spool, part.schema) as stream:
+                        stream.write_batch(part)
             if self.extension not in COUNTED and all(len(schemas) == 1 for schemas in self.schemas):
                 if self.batches == 1:
                     self._start()
