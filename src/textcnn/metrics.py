@@ -41,8 +41,14 @@ def all_right(decisions: Decisions, targets: Targets) -> np.ndarray:
     """bool (texts,): whether the text got exactly its labels."""
     if decisions.chosen is None:
         return decisions.best[:, 0] == targets.rows.ids
-    hits = targets.rows.indicators(len(targets.labels))[:, : decisions.chosen.shape[1]] & decisions.chosen
-    return (hits.sum(axis=1) == targets.rows.lengths) & (hits == decisions.chosen).all(axis=1)
+    hits = np.bincount(targets.rows.row_of_each, _chosen_among(decisions.chosen, targets.rows), len(targets))
+    return (hits == targets.rows.lengths) & (hits == decisions.chosen.sum(axis=1))
+
+
+def _chosen_among(chosen: np.ndarray, truth: Ragged) -> np.ndarray:
+    """bool, like `truth.ids`: whether each true label was chosen. One beyond the model's classes never is."""
+    known = truth.ids < chosen.shape[1]
+    return chosen[truth.row_of_each, truth.ids * known] & known
 
 
 def evaluate(decisions: Decisions, targets: Targets) -> dict[str, Any]:
@@ -51,24 +57,19 @@ def evaluate(decisions: Decisions, targets: Targets) -> dict[str, Any]:
     Macro averages are over the classes that are true or predicted at least once. With several labels a text,
     accuracy is the share of texts whose whole set of labels is right.
     """
-    from sklearn.metrics import precision_recall_fscore_support
-
     classes = len(targets.labels)
     right, confidence = is_among(decisions.best[:, 0], targets.rows), decisions.confidence[:, 0]
     scores: dict[str, Any] = {"rows": len(targets), "accuracy": float(all_right(decisions, targets).mean())}
     if decisions.chosen is None:
-        truth, predicted = targets.rows.ids, decisions.best[:, 0]
-        times_predicted = np.bincount(predicted, minlength=classes)
+        predicted, hit = np.bincount(decisions.best[:, 0], minlength=classes), right
     else:
-        truth = targets.rows.indicators(classes)
-        predicted = np.pad(decisions.chosen, ((0, 0), (0, classes - decisions.chosen.shape[1])))
-        times_predicted = predicted.sum(axis=0)
-        scores["micro_f1"] = float(2 * (truth & predicted).sum() / max(1, truth.sum() + predicted.sum()))
+        predicted = np.pad(decisions.chosen.sum(axis=0), (0, classes - decisions.chosen.shape[1]))
+        hit = _chosen_among(decisions.chosen, targets.rows)
+        scores["micro_f1"] = float(2 * hit.sum() / max(1, len(hit) + predicted.sum()))
         scores["precision_at_1"] = float(right.mean())
-    precision, recall, f1, rows = precision_recall_fscore_support(
-        truth, predicted, labels=range(classes), zero_division=0
-    )
-    present = np.flatnonzero(rows + times_predicted)
+    rows, hits = targets.counts, np.bincount(targets.rows.ids, hit, classes)
+    precision, recall, f1 = (hits / np.maximum(whole, 0.5) for whole in (predicted, rows, (predicted + rows) / 2))
+    present = np.flatnonzero(rows + predicted)
     return scores | {
         "macro_f1": float(f1[present].mean()) if len(present) else 0.0,
         "calibration_error": calibration_error(confidence, right),

@@ -67,11 +67,13 @@ def test_escape_codes_in_a_text_do_not_reach_a_terminal(model_path):
     assert rb"refund \x1b[2J,billing" in os.read(screen, 1000)
 
 
-def test_predicting_imports_nothing_heavy(model_path):
-    imports = textcnn("predict", model_path, stdin="refund\n", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+@pytest.mark.parametrize("verb", ["predict", "evaluate"])
+def test_using_a_model_imports_nothing_heavy(model_path, data, verb):
+    textcnn(verb, model_path, data)  # Compiling imports more.
+    imports = textcnn(verb, model_path, data, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = set(re.findall(r"\| +(\S+)$", imports, re.MULTILINE))
     assert "numba" in modules
-    assert not modules & {"sklearn", "pandas", "torch", "matplotlib", "huggingface_hub"}
+    assert not modules & {"scipy.linalg", "sklearn", "pandas", "torch", "matplotlib", "huggingface_hub"}
 
 
 def test_embed_writes_the_sentence_vectors(data, classifier, model_path, tmp_path):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
 from textcnn import metrics
 from textcnn.labels import as_targets
@@ -11,11 +11,17 @@ def decisions(best, confidence, chosen=None):
     return Decisions(np.array(best)[:, None], np.array(confidence)[:, None], np.ones(len(best), bool), chosen)
 
 
+def assert_classes_are_scikit_learns(scores, truth, predicted):
+    ours = [[each[name] for each in scores["classes"]] for name in ("precision", "recall", "f1", "rows")]
+    np.testing.assert_allclose(ours, precision_recall_fscore_support(truth, predicted, zero_division=0))
+
+
 def test_single_label_scores_are_scikit_learns():
     truth, predicted = np.random.default_rng(0).integers([[5], [4]], size=(2, 200))
     scores = metrics.evaluate(decisions(predicted, np.full(200, 0.5)), as_targets(truth))
     assert scores["accuracy"] == accuracy_score(truth, predicted)
     assert scores["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
+    assert_classes_are_scikit_learns(scores, truth, predicted)
 
 
 def test_multi_label_scores_are_scikit_learns_with_a_class_that_the_model_lacks():
@@ -26,6 +32,7 @@ def test_multi_label_scores_are_scikit_learns_with_a_class_that_the_model_lacks(
     assert scores["precision_at_1"] == truth[:, 0].mean()
     for average in ("macro", "micro"):
         assert scores[f"{average}_f1"] == pytest.approx(f1_score(truth, predicted, average=average))
+    assert_classes_are_scikit_learns(scores, truth, predicted)
 
 
 def test_calibration_error_on_a_worked_example():
