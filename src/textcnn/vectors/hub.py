@@ -35,8 +35,6 @@ def read_tokenizer(source: str) -> Spec:
 
 def read_embeddings(source: str) -> np.ndarray:
     """(tokens, dim), possibly with spare rows at the end."""
-    import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
-
     path = _fetch(source, ["model.safetensors", _STATIC + "model.safetensors", _SHARDS])
     try:
         if path.name == _SHARDS:
@@ -44,6 +42,8 @@ def read_embeddings(source: str) -> np.ndarray:
             path = _fetch(source, [Path(shards[_embedding_name(list(shards))]).name])
         with safe_open(path, "numpy") as file:
             names = file.keys()
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16, in 0.4 s.
             matrix = file.get_tensor(_embedding_name(names))
             if "embeddings" in names and "mapping" in names:  # model2vec lets tokens share a row, and weighs them.
                 matrix = matrix[file.get_tensor("mapping")]
