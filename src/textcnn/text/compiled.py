@@ -44,14 +44,14 @@ class CompiledEncoder:
 
     def __call__(self, texts: pa.LargeStringArray) -> Ragged:
         data, offsets = utf8_of(texts)
-        size, alphabet = int(offsets[-1] - offsets[0]), self._alphabet
+        size, alphabet = offsets.item(-1) - offsets.item(0), self._alphabet
         # A word has at most one id a byte, and one for its mark.
         ids, ends = np.empty(2 * size + MAX_IDS, np.int32), np.zeros(len(offsets), np.int64)
         scratch, left = self._desk.room if size <= _SHORT else (_scratch(np.diff(offsets).max()), _left(size))
-        rules = self._lexicon, scratch, alphabet.codes, alphabet.records, self._mark, self._desk.memo
+        rules = self._lexicon[:], scratch[:], alphabet.codes, alphabet.records, self._mark, self._desk.memo
         while True:
             count = kernels.encode_texts(*rules, data, offsets, ids, ends, left)
-            tokens = Ragged(ids[: ends[-1]], ends)
+            tokens = Ragged(ids[: ends.item(-1)], ends)
             if not count:
                 return tokens
             view = data.data

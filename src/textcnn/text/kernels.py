@@ -229,7 +229,7 @@ def _encode_chunk(
 
 @kernel
 def encode_texts(
-    lexicon: Lexicon, scratch: Scratch, codes: np.ndarray, records: np.ndarray, mark: int, memo: np.ndarray,
+    plain_lexicon: tuple, plain_scratch: tuple, codes: np.ndarray, records: np.ndarray, mark: int, memo: np.ndarray,
     data: np.ndarray, offsets: np.ndarray, ids: np.ndarray, ends: np.ndarray, left: np.ndarray,
 ) -> int:  # fmt: skip
     """Ids of the UTF-8 texts in `data`. `codes`, `records` and `mark` are an `Alphabet`'s.
@@ -237,6 +237,10 @@ def encode_texts(
     Each chunk that the library has to normalise is left out, and gets a row in `left`: its start and end in `data`,
     the place in `ids` where it belongs, and its text. Returns the number of such rows.
     """
+    lexicon, scratch = (
+        Lexicon(*plain_lexicon),
+        Scratch(*plain_scratch),
+    )  # Passing named tuples costs a microsecond each.
     count, skipped, text, at = 0, 0, 0, offsets[0]
     while text < len(offsets) - 1:
         listed, text, at = next_chunks(memo, data, offsets, text, at, scratch.chunks)

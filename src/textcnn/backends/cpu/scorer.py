@@ -46,10 +46,11 @@ def _fill(inputs: np.ndarray, count: int, dim: int, panels: np.ndarray, table: n
 
 @kernel
 def _forward(
-    shape: Shape, table: np.ndarray, slots: np.ndarray, offsets: np.ndarray, scale: np.ndarray, bias: np.ndarray,
+    plain_shape: tuple, table: np.ndarray, slots: np.ndarray, offsets: np.ndarray, scale: np.ndarray, bias: np.ndarray,
     output: np.ndarray, output_bias: np.ndarray, pooled: np.ndarray, winners: np.ndarray | None, logits: np.ndarray,
 ) -> None:  # fmt: skip
     """`pooled` and `winners` have room for every text, or for one group, whose room the next group takes."""
+    shape = Shape(*plain_shape)
     texts, features = len(offsets) - 1, len(bias)
     for first in range(0, texts, ROWS):
         at = first * features if len(pooled) > ROWS * features else 0
@@ -116,7 +117,7 @@ class CpuScorer:
         features = len(self._head[0])  # For one text, aligning the array would cost more than it saves.
         pooled = np.zeros(features, np.float32) if texts == 1 else zeros((rows * features,))
         logits = np.empty((texts + ROWS, self._shape.classes), np.float32)
-        _forward(self._shape, table, slots, tokens.offsets, *self._head, pooled, winners, logits)
+        _forward(self._shape[:], table, slots, tokens.offsets, *self._head, pooled, winners, logits)
         return logits[:texts], pooled
 
     def _new_cache(self, needed: int) -> _Cache:
