@@ -116,6 +116,12 @@ def test_a_file_that_is_begun_again_keeps_nothing_of_its_first_start(tmp_path, e
     assert again.read_bytes() == once.read_bytes()
 
 
+def test_renamed_results_are_announced_once_though_the_file_is_begun_again(tmp_path, caplog):
+    first = TABLE.append_column("prediction", pa.array("abcde"))
+    write(tmp_path / "a.csv", (first, ADDED), (first.append_column("late", pa.array("abcde")), ADDED))
+    assert caplog.text.count("prediction_2") == 1
+
+
 @pytest.mark.parametrize("extension", [".csv", ".parquet", ".jsonl", ".xlsx"])
 def test_a_source_whose_columns_cannot_change_needs_no_copy_on_disk(tmp_path, save, small_blocks, extension):
     source, path = str(save("in.csv", "id,text\n" + "1,my refund\n" * 500)), tmp_path / f"out{extension}"

@@ -89,10 +89,10 @@ def _batch(table: pa.Table) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([contiguous(column) for column in table.columns], table.column_names)
 
 
-def _all_names(own: list[str], added: list[str]) -> list[str]:
+def _all_names(own: list[str], added: list[str], announced: Sequence[str] = ()) -> list[str]:
     taken = set(map(fold, own))
     free = [unused(name, taken) for name in added]
-    if renamed := [new for new, name in zip(free, added, strict=True) if new != name]:
+    if renamed := [new for new, name in zip(free, added, strict=True) if new != name and new not in announced]:
         log.warning("The data already has columns with the usual names, so the results are in %s.", listing(renamed))
     return own + free
 
@@ -123,7 +123,7 @@ class _File:
         self.spool, self.target, self.path, self.extension, self.verbatim = spool, target, path, extension, verbatim
         self.schemas: tuple[list[pa.Schema], list[pa.Schema]] = ([], [])  # The user's columns, and ours.
         self.batches = self.rows = self.written = 0
-        self.writer = ExitStack()
+        self.writer, self.schema = ExitStack(), pa.schema([])
 
     def write(self, table: pa.Table, added: dict[str, pa.Array], steady: bool = False) -> None:
         self.batches += 1
@@ -158,7 +158,8 @@ class _File:
         self.target.seek(0)
         self.target.truncate()
         self.merged = own, added = [merged_schema(schemas) for schemas in self.schemas]
-        self.schema = pa.schema(zip(_all_names(own.names, added.names), own.types + added.types, strict=True))
+        names = _all_names(own.names, added.names, self.schema.names)
+        self.schema = pa.schema(zip(names, own.types + added.types, strict=True))
         plan = Plan(self.schema, self.verbatim, self.rows)
         self.append = self.writer.enter_context(FORMATS[self.extension](self.target, plan))
 
