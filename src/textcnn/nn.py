@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from textcnn.errors import TextCNNError, needs_extra
-from textcnn.model.model import EMPTY_DAMPING, Model, Origins
+from textcnn.model.model import EMPTY_DAMPING, EMPTY_LOGIT, Model, Origins
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM, Settings
@@ -157,7 +157,8 @@ class TextCNN(nn.Module):
         order, mask = _tokens_first(mask, ids.shape, ids.device)
         if self.votes is not None:
             logits = logits + self.votes(ids.long().gather(1, order), mask).to(logits.dtype)
-        return logits if self.multi_label else torch.where(mask.any(1, keepdim=True), logits, logits * EMPTY_DAMPING)
+        damped = logits * EMPTY_DAMPING + EMPTY_LOGIT * self.multi_label
+        return torch.where(mask.any(1, keepdim=True), logits, damped)
 
     @classmethod
     def from_model(cls, trained: Any) -> Self:

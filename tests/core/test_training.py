@@ -197,22 +197,33 @@ def with_rivalry(logits, gain, rivalry):
 def test_rivalry_between_labels_is_measured():
     rng = np.random.default_rng(0)
     logits, votes = rng.normal(0, 6, (2, 20_000, 5)).astype(np.float32)
-    chosen = rng.random(logits.shape) < with_rivalry(logits / 2 + 0.3 * votes - 1, 2.5, 0.7)
+    truth = with_rivalry(logits / 2 + 0.3 * votes - 1, 2.5, 0.7)
+    chosen = rng.random(logits.shape) < truth
     labels = Ragged.from_lists([np.flatnonzero(row) for row in chosen])
     blend = blend_for(logits, votes, Examples(labels, labels, np.ones(len(labels), np.float32), multi_label=True))
-    found = blend.temperature, blend.vote_weight, blend.shift, blend.link.gain, blend.link.rivalry
-    assert found == pytest.approx((2, 0.3, -1, 2.5, 0.7), rel=0.1)
+    assert (blend.link.gain, blend.link.rivalry) == pytest.approx((2.5, 0.7), rel=0.1)
+    np.testing.assert_allclose(blend.probabilities(logits, votes, True), truth, atol=0.03)
+    assert expit(blend.of(logits, votes)).mean() == pytest.approx(chosen.mean(), abs=0.002)
 
 
-@pytest.mark.parametrize("link", [Link(), Link(gain=2.5, rivalry=0.7)])
+@pytest.mark.parametrize("link", [Link(), Link(gain=2.5, rivalry=0.7, slope=1.3, shift=2)])
 def test_rivalry_shapes_probabilities_in_every_answer_and_is_saved(multi_label_classifier, tmp_path, link):
     texts = ["", "refund my parcel", *TEST[0][:20]]
     save_model(replace(multi_label_classifier.model_, link=link), tmp_path / "model")
     model = load_model(tmp_path / "model")
     logits = model.logits(texts)
-    expected = with_rivalry(logits, 2.5, 0.7) if link.rivalry else expit(logits)
+    expected = with_rivalry(1.3 * logits + 2, 2.5, 0.7) if link.rivalry else expit(logits)
     np.testing.assert_allclose(model.probabilities(texts), expected, rtol=1e-5)
     assert explain(model, texts[1]).probability == pytest.approx(expected[1].max())
+
+
+def test_an_empty_text_is_sure_of_no_label_even_if_nearly_all_rows_have_it():
+    texts, labels = tickets(multi_label=True)
+    classifier = TextCNNClassifier(**SMALL).fit(
+        texts, [[*own, "any"][: 1 + len(own) - (row % 10 == 0)] for row, own in enumerate(labels)]
+    )
+    empty, filler = classifier.predict_proba(["", "the"]).max(axis=1)
+    assert empty < 0.1 < 0.6 < filler
 
 
 def test_typos_stay_inside_their_words_and_texts():

@@ -113,7 +113,7 @@ def test_label_noise(classifier, tmp_path):
 
 
 def test_rivalry(multi_label_classifier, tmp_path):
-    assert_same(replace(multi_label_classifier.model_, link=Link(gain=2.5, rivalry=0.7)), tmp_path)
+    assert_same(replace(multi_label_classifier.model_, link=Link(gain=2.5, rivalry=0.7, slope=1.3, shift=2)), tmp_path)
 
 
 def test_multi_label_thresholds_give_our_labels(multi_label_classifier, tmp_path):

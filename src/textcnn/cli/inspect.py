@@ -73,8 +73,7 @@ def _facts(model: "Model", path: Path) -> dict[str, Any]:
         "multi_label": model.labels.multi_label,
         "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
         "label_noise": model.link.noise,
-        "gain": model.link.gain,
-        "rivalry": model.link.rivalry,
+        **{name: value for name, value in asdict(model.link).items() if name != "noise"},
         "settings": asdict(model.settings),
         **asdict(model.record),
     }

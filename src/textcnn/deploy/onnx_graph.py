@@ -9,7 +9,7 @@ import numpy as np
 
 from textcnn.errors import needs_extra
 from textcnn.model import Model
-from textcnn.model.model import EMPTY_DAMPING
+from textcnn.model.model import EMPTY_DAMPING, EMPTY_LOGIT
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.settings import MAX_NGRAM
 from textcnn.weights import margins
@@ -69,11 +69,13 @@ def onnx_model(model: Model) -> ModelProto:
 
 def _probabilities(g: _Graph, model: Model, logits: str, sizes: str) -> str:
     link, one = model.link, np.float32(1)
+    logits = g.Mul(logits, g.Min(sizes, one))
     if model.labels.multi_label:
-        pulls = g.Softplus(logits)
+        logits = g.Where(g.Less(sizes, one), g.Add(logits, np.float32(EMPTY_LOGIT)), logits)
+        pulls = g.Softplus(g.Add(g.Mul(logits, np.float32(link.slope)), np.float32(link.shift)))
         crowding = g.Pow(g.Add(g.ReduceSum(pulls, [1]), one), np.float32(link.rivalry))
         return g.Sub(one, g.Exp(g.Mul(pulls, g.Div(np.float32(-link.gain), crowding))))
-    shares = g.Softmax(g.Mul(logits, g.Min(sizes, one)))
+    shares = g.Softmax(logits)
     if not link.noise:
         return shares
     return g.Add(g.Mul(shares, np.float32(1 - link.noise)), np.float32(link.noise / len(model.labels)))

@@ -28,9 +28,9 @@ from textcnn.weights import Weights
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-# A text with no token is no evidence, whatever the biases say. Under a softmax its logits are multiplied by this,
-# which keeps their order and makes every class almost equally likely.
-EMPTY_DAMPING = 0.01
+# A text with no token is no evidence, whatever the biases say. Its logits are multiplied by this, which keeps their
+# order and makes every class almost equally likely. With several labels a text they then fall to about 1 in 100.
+EMPTY_DAMPING, EMPTY_LOGIT = 0.01, -4.6
 _BLOCK_LOGITS = 1 << 23
 
 
@@ -129,8 +129,9 @@ class Model:
         logits = self.scorer(device).logits(tokens)
         if self._voter:
             self._voter.add_to(logits, tokens)
-        if not self.labels.multi_label and tokens.has_empty_row:
-            logits[tokens.lengths == 0] *= EMPTY_DAMPING
+        if tokens.has_empty_row:
+            empty = tokens.lengths == 0
+            logits[empty] = logits[empty] * EMPTY_DAMPING + EMPTY_LOGIT * self.labels.multi_label
         return logits
 
     def token_probabilities(self, tokens: Ragged, device: str = "cpu") -> np.ndarray:

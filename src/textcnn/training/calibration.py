@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from textcnn.backends import Examples
 from textcnn.backends.cpu.ranking import probabilities_of
-from textcnn.link import Link, pulls_of
+from textcnn.link import Link
 from textcnn.weights import Weights
 
 # A blend is fitted as a point: log temperature, log vote weight, shift, noise, log gain and rivalry.
@@ -53,9 +53,17 @@ def blend_for(logits: np.ndarray, votes: np.ndarray, dev: Examples) -> Blend:
     plain, loss = _fitted(logits, votes, dev, [shift, _FIXED, _FIXED, _FIXED])
     if dev.multi_label:
         linked, lower = _fitted(logits, votes, dev, [shift, _FIXED, _FREE, (0.0, 1.0)])
-        return linked if loss - lower >= 2 * _EVIDENCE else plain
+        return _as_log_odds(linked, logits, votes, dev) if loss - lower >= 2 * _EVIDENCE else plain
     linked, lower = _fitted(logits, votes, dev, [shift, (0.001, 0.8), _FIXED, _FIXED])
     return linked if linked.link.noise >= _MIN_NOISE and loss - lower >= _EVIDENCE else plain
+
+
+def _as_log_odds(blend: Blend, logits: np.ndarray, votes: np.ndarray, dev: Examples) -> Blend:
+    """The same probabilities, from logits that are each label's log-odds on its own. The link does the rest."""
+    alone, _ = _fitted(blend.of(logits, votes), 0 * votes, dev, [_FREE, _FIXED, _FIXED, _FIXED])
+    heat = alone.temperature
+    link = replace(blend.link, slope=heat, shift=-alone.shift * heat)
+    return Blend(blend.temperature * heat, blend.vote_weight / heat, blend.shift / heat + alone.shift, link)
 
 
 def _fitted(
@@ -94,7 +102,7 @@ def _single(logits: np.ndarray, link: Link, dev: Examples) -> tuple[float, np.nd
 def _several(logits: np.ndarray, link: Link, dev: Examples) -> tuple[float, np.ndarray, list[float]]:
     """The same, with several labels a text."""
     truth, weights = (dev.labels.row_of_each, dev.labels.ids), dev.row_weights.astype(np.float64)
-    pulls = pulls_of(logits)
+    pulls = link.pulls(logits)
     crowds, errors = 1 + pulls.sum(axis=1), link.rates(pulls)  # An absent label's loss is its rate,
     own = errors[truth].astype(np.float64)
     likelihood = -np.expm1(-own)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from textcnn.jit import kernel
-from textcnn.link import Link, pulls_of
+from textcnn.link import Link
 
 
 @kernel
@@ -29,7 +29,7 @@ def _to_shares(parts: np.ndarray, noise: float) -> None:
 
 def probabilities_of(logits: np.ndarray, multi_label: bool, link: Link) -> np.ndarray:
     if multi_label:
-        return -np.expm1(-link.rates(pulls_of(logits)))
+        return -np.expm1(-link.rates(link.pulls(logits)))
     shares = np.empty(logits.shape, logits.dtype)
     _below_top(logits, shares)
     _to_shares(np.exp(shares, shares), link.noise)
