@@ -23,7 +23,7 @@ from timing import TEXTCNN, best_of, row, run, run_sections, seconds
 import textcnn
 from textcnn.model import load_model, save_model
 from textcnn.model.quantization import quantized
-from textcnn.text.strings import as_texts, blocks_of
+from textcnn.text.strings import LARGE_BLOCK, as_texts, blocks_of
 
 FOLDER = Path((_folder := tempfile.TemporaryDirectory()).name)
 
@@ -106,7 +106,7 @@ def same_network():
 
 def limit():
     """Where one thread's time goes, and the table's bytes a second beside a plain scan of an array as large."""
-    model, blocks = load_model(model_file("mr")), blocks_of(as_texts(unseen_english()))
+    model, blocks = load_model(model_file("mr")), blocks_of(as_texts(unseen_english()), LARGE_BLOCK)
     tokens = [model.tokenizer.encode_block(block) for block in blocks]
     ids, row_bytes = (
         np.concatenate([part.ids for part in tokens]),
@@ -143,20 +143,36 @@ def one_text():
 
 
 def files():
-    """A million rows: the 100,000 texts ten times over. Whole processes, and beside them one that labels one line."""
+    """A million rows: the 100,000 texts ten times over. Whole processes.
+
+    The last share is the limit: the start of a process that labels one line, plus the work in memory, plus a bare copy
+    of the file by PyArrow, shared perfectly among the threads.
+    """
     texts = unseen_english() * 10
     table = pa.table({"id": np.arange(len(texts)), "text": texts})
     pyarrow.csv.write_csv(table, FOLDER / "in.csv")
     pyarrow.parquet.write_table(table, FOLDER / "in.parquet")
-    for name, kind, threads in product(("mr", "banking77"), ("csv", "parquet"), (1, 2)):
-        path, files = model_file(name), (FOLDER / f"in.{kind}", "-o", FOLDER / f"out.{kind}")
-        memory, file, start = best_of(
-            3,
+    copies = {
+        "csv": lambda source, target: pyarrow.csv.write_csv(
+            pyarrow.csv.read_csv(
+                source, pyarrow.csv.ReadOptions(use_threads=False), pyarrow.csv.ParseOptions(newlines_in_values=True)
+            ),
+            target,
+        ),
+        "parquet": lambda source, target: pyarrow.parquet.write_table(
+            pyarrow.parquet.ParquetFile(source).read(use_threads=False), target, use_dictionary=False
+        ),
+    }
+    for name, kind, threads in product(("mr", "banking77"), copies, (1, 2)):
+        path, source, target = model_file(name), FOLDER / f"in.{kind}", FOLDER / f"out.{kind}"
+        memory, file, start, copy = best_of(
+            4,
             memory=partial(textcnn.load(path).set_params(n_jobs=threads).predict, texts),
-            file=partial(run, TEXTCNN, "predict", path, *files, "--threads", threads),
+            file=partial(run, TEXTCNN, "predict", path, source, "-o", target, "--threads", threads),
             start=partial(run, TEXTCNN, "predict", path, input=b"a line\n"),
+            copy=partial(copies[kind], source, target),
         ).values()
-        shares = memory / file, memory / (file - start), memory / (memory + start)
+        shares = memory / file, memory / (file - start), memory / (memory + start + copy / threads)
         row(name, kind, threads, f"{memory:.2f} s", f"{file:.2f} s", *(f"{share:.2f}" for share in shares))
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MAX_PULL = 60  # Keeps float32 from overflowing, and from subnormal numbers, which are slow.
+
 
 @dataclass(frozen=True)
 class Link:
@@ -27,8 +29,8 @@ class Link:
             raise ValueError("Label noise needs one label a text, and rivalry needs several.")
 
     def pulls(self, logits: np.ndarray) -> np.ndarray:
-        logits = self.slope * logits + self.shift
-        return np.maximum(logits, 0) + np.log1p(np.exp(-np.minimum(np.abs(logits), 60)))  # Subnormal numbers are slow.
+        pulls = self.slope * logits + self.shift
+        return np.log1p(np.exp(pulls.clip(-MAX_PULL, MAX_PULL, pulls), pulls), pulls)
 
     def rates(self, pulls: np.ndarray) -> np.ndarray:
         return pulls * (self.gain * (1 + pulls.sum(axis=1, keepdims=True)) ** -self.rivalry)

@@ -3,6 +3,7 @@ import datetime
 import errno
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,16 @@ def test_formulas_stay_text(tmp_path):
     assert load(write(tmp_path / "a.csv", batch)) == [{"'=name": cell, "prediction": cell} for cell in escaped]
     for path in (write(tmp_path / "a.xlsx", batch), write(tmp_path / "a.tsv", batch, verbatim=True)):
         assert load(path) == [{"=name": cell, "prediction": cell} for cell in cells]
+
+
+def test_formulas_are_found_after_any_first_character_and_in_any_slice():
+    texts = ["", *(chr(first) + rest for first in range(256) for rest in ("", "=A1", "A1")), ""]
+    expected = [
+        "'" * bool(re.match(r"[\t\r]|[ \t\n\f\r]*[=+@-]", text) and text not in "+-\t\r") + text for text in texts
+    ]
+    for start, stop in ((0, len(texts)), (131, 400), (0, 1), (5, 5)):
+        assert formats._escaped(pa.array(texts, pa.large_string())[start:stop]).to_pylist() == expected[start:stop]
+    assert formats._escaped(pa.array(["", ""], pa.large_string())).to_pylist() == ["", ""]
 
 
 def test_no_column_is_overwritten(tmp_path):

@@ -108,6 +108,15 @@ def nonblank(column: pa.Array) -> pa.Array:
     return pc.match_substring_regex(column, r"[^\s\pZ]")
 
 
+def starts_among(column: pa.Array, characters: bytes) -> pa.Array:
+    """Which strings of a TEXT column begin with one of these ASCII characters. An empty one may seem to."""
+    found, (_, offsets, data) = np.zeros(len(column), bool), column.buffers()
+    if len(column) and data:
+        starts = np.frombuffer(offsets, np.int64, len(column), 8 * column.offset)
+        found = np.isin(range(256), list(characters))[np.frombuffer(data, np.uint8).take(starts, mode="clip")]
+    return pa.Array.from_buffers(pa.bool_(), len(column), [None, pa.py_buffer(np.packbits(found, bitorder="little"))])
+
+
 def merged_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Every column of any schema, in a type that holds all its values."""
     types: dict[str, list[pa.DataType]] = {}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from textcnn.errors import needs_extra
+from textcnn.link import MAX_PULL
 from textcnn.model import Model
 from textcnn.model.model import EMPTY_DAMPING, EMPTY_LOGIT
 from textcnn.ngrams import ID_BITS, Ngrams
@@ -73,6 +74,7 @@ def _probabilities(g: _Graph, model: Model, logits: str, sizes: str) -> str:
     if model.labels.multi_label:
         logits = g.Where(g.Less(sizes, one), g.Add(logits, np.float32(EMPTY_LOGIT)), logits)
         pulls = g.Softplus(g.Add(g.Mul(logits, np.float32(link.slope)), np.float32(link.shift)))
+        pulls = g.Min(pulls, np.float32(MAX_PULL))
         crowding = g.Pow(g.Add(g.ReduceSum(pulls, [1]), one), np.float32(link.rivalry))
         return g.Sub(one, g.Exp(g.Mul(pulls, g.Div(np.float32(-link.gain), crowding))))
     shares = g.Softmax(logits)
