@@ -35,8 +35,10 @@ class Ngrams:
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number, or -1."""
+        if not len(self.keys):
+            return np.full_like(keys, -1)
         places = np.searchsorted(self.keys, keys)
-        return np.where(places < np.searchsorted(self.keys, keys, "right"), places, -1)
+        return np.where(self.keys.take(places, mode="clip") == keys, places, -1)
 
 
 def keys_in(tokens: Ragged, longest: int = MAX_NGRAM) -> np.ndarray:
