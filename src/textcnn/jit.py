@@ -85,7 +85,7 @@ def prefetch(_: Any, array: Any, at: Any) -> Built:
         pointer = builder.bitcast(address(context, builder, array, *values), cgutils.voidptr_t)
         signature = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [pointer, *map(cgutils.int32_t, (0, 2, 1))])  # For reading, into the second-level cache.
+        builder.call(function, [pointer, *map(cgutils.int32_t, (0, 3, 1))])  # For reading, into every level of cache.
 
     return types.void(array, types.intp), emit
 
