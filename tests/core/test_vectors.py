@@ -198,6 +198,16 @@ def test_spacing_does_not_change_the_tokens_of_korean_data(tmp_path, korean, pre
     assert (joined == spaced) == same
 
 
+@pytest.mark.parametrize(("dtype", "readable"), [(ml_dtypes.bfloat16, True), (ml_dtypes.float8_e4m3fn, False)])
+def test_types_that_numpy_lacks_are_read_or_refused_in_a_fresh_process(tmp_path, dtype, readable):
+    data, source = (
+        write_csv(tmp_path / "data.csv", *tickets()),
+        write_model(tmp_path / "source", word_piece(), dtype=dtype),
+    )
+    result = textcnn("train", data, "-o", tmp_path / "model", "--vectors", source, "--epochs", 1, ok=readable)
+    assert ("Cannot read the embeddings" in result.stderr) != readable
+
+
 def test_model2vecs_shared_rows_and_sharded_models_are_read(tmp_path):
     tensors = {"embeddings": MATRIX, "mapping": np.array([4, 4, 0]), "weights": np.array([1.0, 2, 3])}
     save_file(tensors, tmp_path / "part.safetensors")

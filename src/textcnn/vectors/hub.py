@@ -51,7 +51,7 @@ def read_embeddings(source: str) -> np.ndarray:
                 matrix = matrix * file.get_tensor("weights")[:, None]
         if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_DIM:
             raise ValueError(f"they have shape {matrix.shape}, and the limit is {MAX_DIM:,} dimensions")
-    except (SafetensorError, LookupError, TypeError, ValueError) as error:
+    except (SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise TextCNNError(f"Cannot read the embeddings of {source}: {error}.") from error
     return matrix.astype(np.float32, copy=False)
 
