@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 # A text with no token is no evidence, whatever the biases say. Its logits are multiplied by this, which keeps their
 # order and makes every class almost equally likely. With several labels a text they then fall to about 1 in 100.
 EMPTY_DAMPING, EMPTY_LOGIT = 0.01, -4.6
-_BLOCK_LOGITS = 1 << 23
+_BLOCK_LOGITS = 1 << 23  # With many classes, this is what limits the texts in a block.
 
 
 @dataclass(frozen=True)

@@ -237,10 +237,8 @@ def encode_texts(
     Each chunk that the library has to normalise is left out, and gets a row in `left`: its start and end in `data`,
     the place in `ids` where it belongs, and its text. Returns the number of such rows.
     """
-    lexicon, scratch = (
-        Lexicon(*plain_lexicon),
-        Scratch(*plain_scratch),
-    )  # Passing named tuples costs a microsecond each.
+    # Passing named tuples would cost a microsecond each.
+    lexicon, scratch = Lexicon(*plain_lexicon), Scratch(*plain_scratch)
     count, skipped, text, at = 0, 0, 0, offsets[0]
     while text < len(offsets) - 1:
         listed, text, at = next_chunks(memo, data, offsets, text, at, scratch.chunks)

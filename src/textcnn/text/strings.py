@@ -71,9 +71,14 @@ def utf8_of(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     return data, np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
 
 
+def _surely_fits(texts: pa.LargeStringArray, size: int) -> bool:
+    """Judged by the whole buffers, even of a slice: `nbytes` would cost a single text a tenth of its time."""
+    return texts.get_total_buffer_size() + _BYTES_PER_ROW * len(texts) <= size
+
+
 def blocks_of(texts: pa.LargeStringArray, size: int = SMALL_BLOCK) -> list[pa.LargeStringArray]:
     """At least one block, of up to about `size` bytes. Refuses a text above the limit."""
-    if texts.get_total_buffer_size() + _BYTES_PER_ROW * len(texts) <= size:
+    if _surely_fits(texts, size):
         return [texts]
     offsets = utf8_of(texts)[1]
     sizes = np.diff(offsets)
@@ -96,10 +101,11 @@ def map_blocks(
             return list(map(function, blocks_of(as_texts(texts[first : first + rows], first), largest)))
 
         return list(chain.from_iterable(map_in_threads(of_part, range(0, len(texts), rows), n_jobs)))
-    blocks = blocks_of(texts := as_texts(texts), min(SMALL_BLOCK, largest))
-    if len(blocks) > 1:
-        blocks = blocks_of(texts, _share_of(texts.nbytes + _BYTES_PER_ROW * len(texts), largest, n_jobs))
-    return map_in_threads(function, blocks, n_jobs)
+    texts = as_texts(texts)
+    if _surely_fits(texts, min(SMALL_BLOCK, largest)):
+        return [function(texts)]
+    size = _share_of(texts.nbytes + _BYTES_PER_ROW * len(texts), largest, n_jobs)
+    return map_in_threads(function, blocks_of(texts, size), n_jobs)
 
 
 def _share_of(total: int, largest: int, n_jobs: int | None) -> int:
