@@ -3,15 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from textcnn.backends import Examples
 from textcnn.backends.cpu.regression import regress
 from textcnn.ngrams import ID_BITS, Ngrams, keys_in
 from textcnn.ragged import Ragged
+from textcnn.training.evidence import Tally
 
 MAX_TOKENS = 1_600_000  # Larger data is counted on a sample of its rows.
 REGRESSION_SHARE = 0.35  # How much its scores spread, over the training rows, as a multiple of naive Bayes's.
+LONG_TEXT = 64  # tokens. Beyond this mean length a second regression joins in, on single tokens alone,
+WORD_SHARES = 0.1, 0.4  # with this share for each doubling of the length, and at most.
+WORD_SCALE = 3
 MAX_VOTES = 16  # classes for each n-gram,
 MAX_CANDIDATES = 64  # out of those that its counts favour most
 MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
@@ -29,55 +32,39 @@ class NgramCounts:
         ends = np.append(0, np.count_nonzero(keys, axis=1).cumsum())[sample.tokens.offsets]
         self._examples = replace(sample, tokens=Ragged(numbers.astype(np.int32), ends))  # Of n-grams, not tokens.
         self._values = np.maximum(sample.tokens.lengths, 1) ** -0.5
+        doublings = np.log2(max(len(sample.tokens.ids) / len(sample) / LONG_TEXT, 1))
+        self._word_share = min(WORD_SHARES[0] * doublings, WORD_SHARES[1])
         self._classes, self._seed = classes, rng.integers(2**32)
 
     def votes(self, counted: np.ndarray, earlier: Ngrams | None = None) -> Ngrams:
         """From the rows marked in `counted`. An `earlier` model's votes stand where they are stronger."""
         chosen = np.flatnonzero(counted[self._rows])
-        rows, values, size = self._examples.take(chosen), self._values[chosen], max(len(chosen), 1)
-        holds = _matrix(rows.tokens, np.ones(len(rows.tokens.ids), np.float32), len(self._keys))
-        labels = _matrix(rows.labels, rows.row_weights[rows.labels.row_of_each], self._classes)
-        rows_with, priors = np.bincount(rows.tokens.ids, minlength=len(self._keys)), labels.sum(axis=0) / size
-        counts = (holds.T.tocsr() @ labels).tocoo()
+        rows, values = self._examples.take(chosen), self._values[chosen]
         # A trigram seen once adds nothing on dev data, and would put a row's own words into the model.
-        kept = (rows_with > (self._keys >> 2 * ID_BITS > 0))[counts.row]
-        ngram, label, count = counts.row[kept], counts.col[kept], counts.data[kept]
-        rarity = 1 - np.log(rows_with[ngram]) / np.log(size + 1)
-        if rows.multi_label:
-            evidence = _lift(count, rows_with[ngram], priors[label]) * rarity
-        else:
-            evidence = _naive_bayes(count, label) * rarity**2
-        kept = _best_of_each(ngram, evidence, MAX_CANDIDATES)
-        ngram, evidence = ngram[kept], evidence[kept]
-        classes = Ragged.from_lengths(label[kept], np.bincount(ngram, minlength=len(self._keys)))
+        tally = Tally(rows, 1 + (self._keys >> 2 * ID_BITS > 0), self._classes, np.random.default_rng(self._seed))
+        evidence = tally.lift() if rows.multi_label else tally.naive_bayes(values)
+        kept = _best_of_each(tally.ngram, evidence, MAX_CANDIDATES)
+        tally.keep(kept)
+        evidence, keys = evidence[kept], self._keys[tally.ngram]
+
+        def regressed(scales: np.ndarray) -> np.ndarray:
+            return regress(rows, values, tally.classes, scales, tally.log_priors, np.random.default_rng(self._seed))
+
+        def plus(base: np.ndarray, share: float, more: np.ndarray) -> np.ndarray:
+            ours, theirs = (tally.sums(each).std(axis=1).mean() for each in (base, more))
+            return base + more * (share * ours / max(theirs, 1e-12))
 
         # Counts credit n-grams that go together again and again, which misleads most on long texts. A regression on
         # features scaled by what the counts say (after Wang and Manning, 2012) does not.
-        bias = np.log(priors + 1 / size)
-        learned = regress(rows, values, classes, evidence, bias, np.random.default_rng(self._seed))
+        learned = regressed(evidence)
         if len(learned) and not rows.multi_label:
-            some = holds[:: -(-size // 1000)]
-            ours, theirs = (
-                (some @ _matrix(classes, each, self._classes)).toarray().std(axis=1).mean()
-                for each in (evidence, learned)
-            )
-            learned = evidence + learned * (REGRESSION_SHARE * ours / max(theirs, 1e-12))
-        votes = _strongest(self._keys[ngram], classes.ids, learned, rows_with[ngram], self._classes, rows.multi_label)
+            learned = plus(evidence, REGRESSION_SHARE, learned)
+            # On long texts, rare n-grams tell the rows apart before that regression has learned the common words.
+            if self._word_share > 0:
+                scales = WORD_SCALE * np.sqrt(tally.rarity() + 0.1) * (keys < 2**ID_BITS)
+                learned = plus(learned, self._word_share, regressed(scales))
+        votes = _strongest(keys, tally.label, learned, tally.rows_with[tally.ngram], self._classes, rows.multi_label)
         return votes if earlier is None else _merged(votes, earlier, self._classes, rows.multi_label)
-
-
-def _matrix(rows: Ragged, entries: np.ndarray, columns: int) -> sparse.csr_array:
-    return sparse.csr_array((entries, rows.ids, rows.offsets), (len(rows), columns))
-
-
-def _naive_bayes(counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The log-likelihood, up to a constant for each n-gram. One pseudo-count is shared by class size."""
-    return np.log1p(counts / (np.bincount(labels, counts) / max(counts.sum(), 1e-9))[labels])
-
-
-def _lift(counts: np.ndarray, rows_with: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """With several labels a text: the log of how much likelier the n-gram makes the label, shrunk for low counts."""
-    return np.maximum(0, np.log((counts / prior + 5) / (rows_with + 5))) * counts / (counts + 1)
 
 
 def _best_of_each(groups: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
