@@ -277,6 +277,9 @@ def test_automatic_vectors_are_downloaded_once(folder, tmp_path):
 LANGUAGES = {
     "english": "I was charged twice and nobody answers my messages",
     "emoji": "omg 😂😂😂 best day ever 🎉🔥 lol",
+    "handles": "@kwenzo @tramblix thanks! https://example.org/zqxv #frizzlepop",
+    "code": "np.testing.assert_allclose(logits, softmax(xs), atol=eps) fails",
+    "report": "Net profit 12 mln vs 9 mln dlrs, sales 172 mln vs 146 mln dlrs",
     "german": "Meine Bestellung ist leider immer noch nicht angekommen",
     "french": "Je n'arrive plus à accéder à mon compte depuis hier",
     "japanese": "注文した商品がまだ届きません",
@@ -292,7 +295,7 @@ def test_vectors_are_chosen_by_language_also_in_a_mixture(language):
         hub.read_tokenizer(choice.ENGLISH)
     except TextCNNError:
         pytest.skip("the English vocabulary (0.7 MB) cannot be downloaded")
-    expected = choice.ENGLISH if language in ("english", "emoji") else choice.MULTILINGUAL
+    expected = choice.ENGLISH if language in ("english", "emoji", "handles", "code", "report") else choice.MULTILINGUAL
     for english in (0, 30):
         assert (
             choice.choose_vectors(as_texts([LANGUAGES["english"]] * english + [LANGUAGES[language]] * 10))[0]

@@ -12,8 +12,10 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # English vectors cost foreign text about 20 points and multilingual ones cost English about 2, so a tenth tips it.
 _FOREIGN_SHARE = 0.1
-# Of English texts, up to 5% are broken up (slang, recipes); of those in twelve other Latin-script languages, over 70%.
+# Of English texts, up to 12% are broken up (jargon, abbreviations). In other Latin-script languages, over 85% of
+# sentences are, and about half of texts of a few words.
 _FRAGMENTED_SHARE = 0.15
+_NOT_PROSE = r"\S*(?:[@#_/\\=\d]|\w[.:(\[]\w)\S*"  # Handles, addresses, codes and program text are in no language.
 
 
 def sample_of(texts: pa.LargeStringArray, size: int = 1000) -> pa.LargeStringArray:
@@ -44,7 +46,6 @@ def _beyond_english(texts: pa.LargeStringArray) -> np.ndarray:
     """Which texts have many words that the English vocabulary can only spell in pieces."""
     spec = read_tokenizer(ENGLISH)
     split, known = WordSplitter(spec), spec["model"]["vocab"]
-    broken = [
-        [word not in known for word in split(text) if word.isalpha() and len(word) > 2] for text in texts.to_pylist()
-    ]
+    prose = pc.replace_substring_regex(texts, _NOT_PROSE, " ").to_pylist()
+    broken = [[word not in known for word in set(split(text)) if word.isalpha() and len(word) > 2] for text in prose]
     return np.array([sum(words) >= max(2, len(words) / 2) for words in broken], bool)
