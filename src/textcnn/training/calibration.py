@@ -25,7 +25,7 @@ class Blend:
     """Calibrated logits are `logits / temperature + vote_weight * votes + shift`. The defaults are typical values."""
 
     temperature: float = 1.0
-    vote_weight: float = 0.4
+    vote_weight: float = 0.3
     shift: float = 0.0  # It matters to sigmoids only.
     link: Link = field(default_factory=Link)
 

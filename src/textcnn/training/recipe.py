@@ -11,7 +11,7 @@ from textcnn.model import Model
 from textcnn.settings import Settings
 from textcnn.weights import Weights
 
-MIN_STEPS = 600
+MIN_STEPS, MAX_EPOCHS = 600, 200
 EPOCHS = 6
 ENOUGH_ROWS = 1_000_000  # Texts seen, over all epochs, beyond which more epochs add little.
 
@@ -19,7 +19,7 @@ ENOUGH_ROWS = 1_000_000  # Texts seen, over all epochs, beyond which more epochs
 def adapted(settings: Settings, rows: int) -> Settings:
     """With the epochs and the rate filled in."""
     steps = -(-rows // settings.batch_size)
-    epochs = max(min(EPOCHS, max(2, ENOUGH_ROWS // rows)), -(-MIN_STEPS // steps))
+    epochs = max(min(EPOCHS, max(2, ENOUGH_ROWS // rows)), min(MAX_EPOCHS, -(-MIN_STEPS // steps)))
     return replace(settings, epochs=settings.epochs or epochs, learning_rate=rate_for(settings))
 
 
