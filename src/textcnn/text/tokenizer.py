@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import tokenizers
 
@@ -12,7 +13,7 @@ from textcnn.ragged import Ragged
 from textcnn.text.compiled import CompiledEncoder, can_compile
 from textcnn.text.rules import Spec
 from textcnn.text.strings import blocks_of
-from textcnn.threads import map_in_threads
+from textcnn.threads import pipe
 
 
 def pieces_of(model: Spec) -> list[str]:
@@ -65,8 +66,11 @@ class Tokenizer:
         return pieces_of(json.loads(self.json)["model"])
 
     def encode(self, texts: pa.LargeStringArray, n_jobs: int | None = None) -> Ragged:
-        def encode_compactly(block: pa.LargeStringArray) -> Ragged:
-            tokens = self.encode_block(block)
-            return Ragged(tokens.ids.copy(), tokens.offsets)  # A block's ids are a view of a far larger buffer.
+        ids, lengths = bytearray(), bytearray()  # These grow in place, where joining parts would hold all ids twice.
 
-        return Ragged.join(map_in_threads(encode_compactly, blocks_of(texts), n_jobs))
+        def append(tokens: Ragged) -> None:
+            ids.extend(tokens.ids.data)
+            lengths.extend(tokens.lengths.data)
+
+        pipe(blocks_of(texts), lambda block, _: self.encode_block(block), append, n_jobs)
+        return Ragged.from_lengths(np.frombuffer(ids, np.int32), np.frombuffer(lengths, np.int64))

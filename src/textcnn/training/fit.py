@@ -104,14 +104,14 @@ def _train_network(
     job.note(
         "Training on %s rows and %d classes, with %s dev rows.", f"{len(kept):,}", first.classes, f"{len(checking):,}"
     )
-    training, seed = Examples.join([copy.take(kept) for copy in copies]), rng.integers(2**32)
+    examples, seed = Examples.join(copies), rng.integers(2**32)
 
     def on_kept_rows(job: Job) -> Outcome:
-        return train(first, training, checking or None, settings, rng, job, None, len(copies))
+        return train(first, examples, checking or None, settings, rng, job, None, len(copies), kept)
 
     def on_all_rows(job: Job, epochs: int | None = None) -> Outcome:
         own, quietly = np.random.default_rng(seed), replace(job, quiet=True)
-        return train(first, Examples.join(copies), None, settings, own, quietly, epochs, len(copies))
+        return train(first, examples, None, settings, own, quietly, epochs, len(copies))
 
     if not (settings.preset == "default" and held.any() and len(held) <= SMALL_ROWS):
         return on_kept_rows(job)

@@ -44,7 +44,7 @@ class Job:
 @dataclass(frozen=True)
 class Outcome:
     weights: Weights  # Of the best epoch, ready for prediction; vectors only for `tokens`.
-    tokens: np.ndarray  # The ids that occur in the examples, rising.
+    tokens: np.ndarray  # Rising ids, among them all that occur in the examples.
     curve: tuple[Epoch, ...]
     best_epoch: int
     dev_logits: np.ndarray | None
@@ -60,25 +60,27 @@ class Outcome:
 
 def train(
     start: Weights, examples: Examples, dev: Examples | None, settings: Settings, rng: np.random.Generator, job: Job,
-    stop_after: int | None = None, copies: int = 1,
+    stop_after: int | None = None, copies: int = 1, rows: np.ndarray | None = None,
 ) -> Outcome:  # fmt: skip
     """`settings` has its epochs and rate filled in. Ctrl-C after the first epoch returns the best so far.
 
     `examples` may hold several `copies` of the rows, one after another; an epoch takes each row from a random one.
+    If `rows` are given, it takes only those.
     """
     assert settings.epochs and settings.learning_rate
     tokens, start, examples, dev = _narrowed(start, examples, dev)
     trainer = open_trainer(start, examples, settings, job.n_jobs, job.device)
     size, epochs = settings.batch_size, stop_after or settings.epochs
-    rows = len(examples) // copies
-    steps = -(-rows // size)
+    stride = len(examples) // copies
+    rows = np.arange(stride) if rows is None else rows
+    steps = -(-len(rows) // size)
     span = max(1, _SPAN_TOKENS * len(examples) // (size * (len(examples.tokens.ids) + len(examples))))
     curve: list[Epoch] = []
     best: Outcome | None = None
     try:
         for epoch in range(epochs):
             order, seeds = rng.permutation(rows), rng.integers(2**32, size=steps, dtype=np.uint32)
-            order += rows * rng.integers(copies, size=rows)
+            order += stride * rng.integers(copies, size=len(rows))
             rates = np.full(steps, settings.learning_rate)
             if settings.optimizer == "adam":
                 done = (epoch * steps + np.arange(steps) + 0.5) / (settings.epochs * steps)
@@ -120,6 +122,8 @@ def _narrowed(
     start: Weights, examples: Examples, dev: Examples | None
 ) -> tuple[np.ndarray, Weights, Examples, Examples | None]:
     """Renumber the tokens that occur, so that the optimiser keeps nothing for the rest of a large vocabulary."""
+    if len(examples.tokens.ids) > 3 * start.vectors.size:  # The new ids would take more room than could be saved.
+        return np.arange(len(start.vectors)), replace(start, vectors=start.vectors.astype(np.float32)), examples, dev
     occurs = np.zeros(len(start.vectors), bool)
     for part in filter(None, (examples, dev)):
         occurs[part.tokens.ids] = True

@@ -1,15 +1,21 @@
 """Dev rows and folds: stratified by class, with all copies of a text on one side."""
 
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from textcnn.labels import Targets
+from textcnn.text.strings import blocks_of
 
 
 def duplicate_groups(texts: pa.LargeStringArray) -> np.ndarray:
     """A number for each text, counted from 0, shared by those that differ only in case or surrounding space."""
-    return pc.utf8_lower(pc.utf8_trim_whitespace(texts)).dictionary_encode().indices.to_numpy()
+    plain = (pc.utf8_lower(pc.utf8_trim_whitespace(block)).to_pylist() for block in blocks_of(texts))
+    hashes = np.fromiter(map(hash, chain.from_iterable(plain)), np.int64, len(texts))  # So no text is held twice.
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[groups]  # By first occurrence, as hashes differ from process to process.
 
 
 def _ranks(groups: np.ndarray, targets: Targets, rng: np.random.Generator) -> np.ndarray:
