@@ -18,9 +18,9 @@ from textcnn.model import Model, load_model, save_model
 from textcnn.model.explanation import Explanation, explain
 from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
+from textcnn.training.continuing import continued_settings
 from textcnn.training.fit import Interrupted, fit
 from textcnn.training.loop import Job
-from textcnn.training.recipe import continued_settings
 from textcnn.training.rows import check_paired, training_rows
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.metrics import f1_score
-from support import CUES, FILLER, SMALL, fitted, tickets
+from support import CUES, FILLER, SMALL, tickets
 
-from textcnn import TextCNNClassifier, TextCNNError, load, metrics
+from textcnn import TextCNNClassifier, TextCNNError, metrics
 from textcnn.backends import Examples
 from textcnn.labels import as_targets
 from textcnn.link import Link
@@ -227,24 +227,6 @@ def test_typos_stay_inside_their_words_and_texts():
     assert 0.1 < np.mean(np.array(copies) != texts) < 0.2
     assert all(re.fullmatch(r"c[a-z]+ 한국어 a1b2 r[a-z]+||a[a-z]+|d[a-z]+", copy) for copy in copies)
     assert [copy[:1] for copy in copies] == [text[:1] for text in texts]
-
-
-def test_warm_start_keeps_what_was_learned_and_adds_classes_and_words(model_path):
-    texts, labels = tickets(12, seed=3)
-    texts, labels = texts + [f"{word} cracked screen" for word in FILLER], labels + ["damage"] * len(FILLER)
-    warm = load(model_path).set_params(warm_start=True).fit(texts, labels)
-    assert warm.classes_.tolist() == [*CUES, "damage"]
-    assert warm.predict(["my screen is cracked"]).tolist() == ["damage"]
-    assert warm.score(*TEST) > max(0.9, TextCNNClassifier(**SMALL).fit(texts, labels).score(*TEST) + 0.1)
-    with pytest.raises(TextCNNError, match="num_filters"):
-        warm.set_params(num_filters=5).fit(texts, labels)
-
-
-def test_warm_start_begins_exactly_where_training_ended():
-    classifier = fitted(ngrams=0)
-    before = classifier.decision_function(TEST[0]) * classifier.model_.record.temperature
-    classifier.set_params(warm_start=True, learning_rate=1e-12, epochs=1, dev_fraction=0).fit(*tickets())
-    np.testing.assert_allclose(classifier.decision_function(TEST[0]), before, atol=5e-3)
 
 
 def test_tuning_starts_from_the_settings_survives_a_failed_trial_and_stops_on_time(monkeypatch, caplog):

@@ -39,9 +39,9 @@ def train(
     from textcnn.data import check_not_input, read_labelled
     from textcnn.model import load_model, save_model
     from textcnn.training import tuning
+    from textcnn.training.continuing import continued_settings
     from textcnn.training.fit import Interrupted, fit, seeded_embedding
     from textcnn.training.loop import Job
-    from textcnn.training.recipe import continued_settings
     from textcnn.training.rows import training_rows
 
     check_not_input(output, [*data, *(dev or []), *filter(None, [training.vectors])])

@@ -14,13 +14,14 @@ class Epoch:
 class Record:
     vectors: str = "random"
     coverage: float | None = None  # The share of the training words that the pretrained vectors had whole.
-    rows: int = 0
-    dev_rows: int = 0
+    rows: int = 0  # If it was trained more than once, the most that any training had.
+    dev_rows: int = 0  # Those that calibrated it.
     seed: int = 0
     curve: tuple[Epoch, ...] = ()
     best_epoch: int = 0  # Counted from 1.
     temperature: float = 1.0  # The output layer has already been divided by it,
-    vote_weight: float = 1.0  # and the n-grams' scale multiplied by this.
+    vote_weight: float = 1.0  # the n-grams' scale multiplied by this,
+    shift: float = 0.0  # and this added to the output bias.
     columns: dict[str, Any] = field(default_factory=dict)  # How the training file was laid out.
 
     @classmethod
@@ -38,5 +39,6 @@ class Record:
             best_epoch=int(saved["best_epoch"]),
             temperature=float(saved["temperature"]),
             vote_weight=float(saved["vote_weight"]),
+            shift=float(saved.get("shift", 0)),
             columns=dict(saved["columns"]),
         )

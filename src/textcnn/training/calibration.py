@@ -43,6 +43,14 @@ class Blend:
         )
 
 
+def calibration_for(logits: np.ndarray | None, votes: np.ndarray, dev: Examples) -> tuple[Blend, np.ndarray | None]:
+    """The blend and, with several labels a text, the thresholds. With no dev rows there are no `logits`."""
+    if logits is None:
+        return Blend(), np.full(votes.shape[1], 0.5, np.float32) if dev.multi_label else None
+    blend = blend_for(logits, votes, dev)
+    return blend, thresholds_for(blend.probabilities(logits, votes, True), dev) if dev.multi_label else None
+
+
 def blend_for(logits: np.ndarray, votes: np.ndarray, dev: Examples) -> Blend:
     """The least cross-entropy on the dev rows, with a plain link unless they leave no doubt that it is wrong.
 

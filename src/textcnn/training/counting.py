@@ -36,8 +36,8 @@ class NgramCounts:
         self._word_share = min(WORD_SHARES[0] * doublings, WORD_SHARES[1])
         self._classes, self._seed = classes, rng.integers(2**32)
 
-    def votes(self, counted: np.ndarray, earlier: Ngrams | None = None) -> Ngrams:
-        """From the rows marked in `counted`. An `earlier` model's votes stand where they are stronger."""
+    def votes(self, counted: np.ndarray) -> Ngrams:
+        """From the rows marked in `counted`."""
         chosen = np.flatnonzero(counted[self._rows])
         rows, values = self._examples.take(chosen), self._values[chosen]
         # A trigram seen once adds nothing on dev data, and would put a row's own words into the model.
@@ -63,8 +63,7 @@ class NgramCounts:
             if self._word_share > 0:
                 scales = WORD_SCALE * np.sqrt(tally.rarity() + 0.1) * (keys < 2**ID_BITS)
                 learned = plus(learned, self._word_share, regressed(scales))
-        votes = _strongest(keys, tally.label, learned, tally.rows_with[tally.ngram], self._classes, rows.multi_label)
-        return votes if earlier is None else _merged(votes, earlier, self._classes, rows.multi_label)
+        return _strongest(keys, tally.label, learned, tally.rows_with[tally.ngram], self._classes, rows.multi_label)
 
 
 def _best_of_each(groups: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
@@ -98,13 +97,14 @@ def _strongest(
     return Ngrams(keys[starts[kept]], Ragged.from_lengths(labels[cast], lengths[kept]), votes[cast], scale)
 
 
-def _merged(new: Ngrams, earlier: Ngrams, classes: int, multi_label: bool) -> Ngrams:
+def merged(new: Ngrams, says: np.ndarray, earlier: Ngrams, multi_label: bool) -> Ngrams:
+    """The stronger of each two votes, once the new ones are multiplied by their class's entry in `says`."""
     keys = np.concatenate([part.keys[part.classes.row_of_each] for part in (new, earlier)])
     labels = np.concatenate([new.classes.ids, earlier.classes.ids])
-    evidence = np.concatenate([part.votes * part.scale for part in (new, earlier)])
+    evidence = np.concatenate([new.votes * new.scale * says[new.classes.ids], earlier.votes * earlier.scale])
     order = np.lexsort((-evidence, labels, keys))
     first = order[(np.diff(keys[order], prepend=0) != 0) | (np.diff(labels[order], prepend=-1) != 0)]
-    return _strongest(keys[first], labels[first], evidence[first], evidence[first], classes, multi_label)
+    return _strongest(keys[first], labels[first], evidence[first], evidence[first], len(says), multi_label)
 
 
 def rescaled(ngrams: Ngrams | None, factor: float) -> Ngrams | None:

@@ -1,6 +1,5 @@
 """From labelled rows to a calibrated model."""
 
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -15,15 +14,14 @@ from textcnn.model.model import Origins, report_cuts, shortened
 from textcnn.ngrams import ID_BITS, Ngrams
 from textcnn.settings import Settings
 from textcnn.threads import map_in_threads, meanwhile, thread_count
-from textcnn.training import recipe
-from textcnn.training.calibration import Blend, blend_for, thresholds_for
-from textcnn.training.counting import NgramCounts, rescaled
+from textcnn.training import continuing, recipe
+from textcnn.training.calibration import calibration_for
+from textcnn.training.counting import NgramCounts, merged, rescaled
 from textcnn.training.loop import Job, Outcome, train
 from textcnn.training.rows import TrainingRows
 from textcnn.training.splits import dev_rows, duplicate_groups
 from textcnn.training.typos import with_typos
-from textcnn.vectors.embedding import Embedding, completed, embedding_for
-from textcnn.vectors.reduction import SPREAD
+from textcnn.vectors.embedding import Embedding, embedding_for
 from textcnn.weights import Weights
 
 # For the default preset:
@@ -56,12 +54,13 @@ def fit(
             f"The dev rows have labels that the training rows lack: {dev.targets.labels.names[len(labels) :]}."
         )
     if not embedding:
-        embedding = _continued_embedding(start, rows, job) if start else seeded_embedding(rows, settings, job)
+        embedding = continuing.continued_embedding(start, rows, job) if start else seeded_embedding(rows, settings, job)
     source = "auto" if settings.vectors == "auto" else embedding.source
     settings = replace(settings, embedding_dim=embedding.vectors.shape[1], vectors=source)
     rng, bias = np.random.default_rng(job.seed), recipe.starting_bias(rows.targets)
     if start:
-        first = recipe.continued_weights(start, embedding.vectors, bias, settings)
+        first = continuing.continued_weights(start, embedding.vectors, bias, settings)
+        rows = continuing.rebalanced(rows, start)
     else:
         first = recipe.starting_weights(embedding.vectors, bias, settings, rng)
 
@@ -71,23 +70,22 @@ def fit(
     held = np.zeros(len(rows), bool) if dev else held_out(rows, settings, rng)
     checking = _examples(dev, embedding, settings, job) if dev else everything.take(np.flatnonzero(held))
     copies = [everything, *_with_typos(everything, rows, embedding, settings, rng, job)]
-    outcome = _train_network(first, copies, held, checking, settings, rng, job)
+    pace = continuing.pace_of(rows, start, job) if start else 1
+    outcome = _train_network(first, copies, held, checking, settings, pace, rng, job)
     ngrams, votes = _ngrams(everything, held, checking, first, settings, start, rng, job.n_jobs)
 
-    blend, thresholds = Blend(), np.full(len(labels), 0.5, np.float32)
-    if outcome.dev_logits is not None:
-        blend = blend_for(outcome.dev_logits, votes, checking)
-        if labels.multi_label:
-            thresholds = thresholds_for(blend.probabilities(outcome.dev_logits, votes, True), checking)
+    if start and continuing.keeps_calibration(start, len(checking)):
+        (blend, thresholds), dev_size = continuing.calibration_of(start, len(labels)), start.record.dev_rows
+    else:
+        (blend, thresholds), dev_size = calibration_for(outcome.dev_logits, votes, checking), len(checking)
     weights = blend.into(outcome.whole(first))
     record = Record(
-        embedding.source, embedding.coverage, len(rows), len(checking), job.seed,
-        outcome.curve, outcome.best_epoch, blend.temperature, blend.vote_weight,
+        embedding.source, embedding.coverage, max(len(rows), start.record.rows if start else 0), dev_size, job.seed,
+        outcome.curve, outcome.best_epoch, blend.temperature, blend.vote_weight, blend.shift,
     )  # fmt: skip
     model = Model(
         embedding.tokenizer, weights, labels, settings, record, rescaled(ngrams, blend.vote_weight),
-        thresholds if labels.multi_label else None, _origins(first, weights, outcome.tokens, start),
-        link=blend.link,
+        thresholds, _origins(first, weights, outcome.tokens, start), link=blend.link,
     )  # fmt: skip
     if outcome.interrupted:
         raise Interrupted(model)
@@ -96,11 +94,11 @@ def fit(
 
 def _train_network(
     first: Weights, copies: list[Examples], held: np.ndarray, checking: Examples,
-    settings: Settings, rng: np.random.Generator, job: Job,
+    settings: Settings, pace: float, rng: np.random.Generator, job: Job,
 ) -> Outcome:  # fmt: skip
     """The curve, the best epoch and the dev logits always come from the run that left out the `held` rows."""
     kept = np.flatnonzero(~held)
-    settings = recipe.adapted(settings, len(kept))
+    settings = recipe.adapted(settings, len(kept), pace)
     job.note(
         "Training on %s rows and %d classes, with %s dev rows.", f"{len(kept):,}", first.classes, f"{len(checking):,}"
     )
@@ -162,18 +160,6 @@ def seeded_embedding(rows: TrainingRows, settings: Settings, job: Job) -> Embedd
     return embedding_for(rows.texts, settings, np.random.default_rng([job.seed, 1]), job.n_jobs)
 
 
-def _continued_embedding(start: Model, rows: TrainingRows, job: Job) -> Embedding:
-    if absent := [name for name, count in zip(start.labels.names, rows.targets.counts, strict=False) if not count]:
-        job.note(
-            "%d of the model's classes, such as %r, have no rows here and will fade. Include some.",
-            len(absent),
-            absent[0],
-        )
-    rng = np.random.default_rng([job.seed, 1])
-    grown = completed(json.loads(start.tokenizer.json), start.weights.vectors, rows.texts, SPREAD, rng)
-    return replace(grown, source=start.record.vectors, coverage=start.record.coverage)
-
-
 def _ngrams(
     everything: Examples, held: np.ndarray, checking: Examples, weights: Weights,
     settings: Settings, start: Model | None, rng: np.random.Generator, n_jobs: int | None,
@@ -182,10 +168,12 @@ def _ngrams(
     votes = np.zeros((len(checking), weights.classes), np.float32)
     if not settings.ngrams or len(weights.vectors) >= 2**ID_BITS:
         return None, votes
-    earlier = rescaled(start.ngrams, 1 / start.record.vote_weight) if start else None
     counts = NgramCounts(everything, weights.classes, settings.ngrams, rng)
     subsets = [~held, np.ones_like(held)] if held.any() else [~held]
-    ngrams = map_in_threads(lambda counted: counts.votes(counted, earlier), subsets, n_jobs)
+    ngrams = map_in_threads(counts.votes, subsets, n_jobs)
+    if start and (earlier := rescaled(start.ngrams, 1 / start.record.vote_weight)):
+        says = np.where(np.arange(weights.classes) < len(start.labels), continuing.say_of(len(held), start), 1)
+        ngrams = [merged(each, says, earlier, everything.multi_label) for each in ngrams]
     return ngrams[-1], Voter(ngrams[0], weights.classes).add_to(votes, checking.tokens)
 
 

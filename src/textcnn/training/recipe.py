@@ -1,13 +1,10 @@
 """What the default preset leaves to be chosen from the training rows, and the weights that training starts from."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from textcnn.errors import TextCNNError
 from textcnn.labels import Targets
-from textcnn.model import Model
 from textcnn.settings import Settings
 from textcnn.weights import Weights
 
@@ -16,42 +13,17 @@ EPOCHS = 6
 ENOUGH_ROWS = 1_000_000  # Texts seen, over all epochs, beyond which more epochs add little.
 
 
-def adapted(settings: Settings, rows: int) -> Settings:
-    """With the epochs and the rate filled in."""
+def adapted(settings: Settings, rows: int, pace: float = 1) -> Settings:
+    """With the epochs and the rate filled in. The rate is `pace` times the usual one, unless it is set."""
     steps = -(-rows // settings.batch_size)
     epochs = max(min(EPOCHS, max(2, ENOUGH_ROWS // rows)), min(MAX_EPOCHS, -(-MIN_STEPS // steps)))
-    return replace(settings, epochs=settings.epochs or epochs, learning_rate=rate_for(settings))
+    rate = settings.learning_rate or rate_for(settings) * pace
+    return replace(settings, epochs=settings.epochs or epochs, learning_rate=rate)
 
 
 def rate_for(settings: Settings) -> float:
     for_adam = 3e-3 * min(2, (settings.batch_size / 32) ** 0.5)
     return settings.learning_rate or (for_adam if settings.optimizer == "adam" else 1.0)
-
-
-def continued_settings(model: Model, given: dict[str, Any]) -> Settings:
-    """For training on from a model: its own network, and the other settings as given or else as it had them."""
-    given = {name: value for name, value in given.items() if value is not None and name not in ("preset", "vectors")}
-    settings = replace(model.settings, **given)
-    for name in ("filter_widths", "num_filters", "activation", "padding"):
-        if (wanted := getattr(settings, name)) != (own := getattr(model.settings, name)):
-            raise TextCNNError(f"Cannot continue with {name}={wanted!r}: the model has {own!r}.")
-    return replace(settings, embedding_dim=model.weights.dim)
-
-
-def continued_weights(model: Model, vectors: np.ndarray, bias: np.ndarray, settings: Settings) -> Weights:
-    """A model's weights as its training left them, with room for new words and classes."""
-    weights, temperature = model.weights, np.float32(model.record.temperature)
-    output = (
-        np.pad(weights.output, ((0, len(bias) - weights.classes), (0, 0)))
-        * temperature
-        / np.float32(1 - settings.dropout)
-    )
-    return replace(
-        weights,
-        vectors=vectors,
-        output=output,
-        output_bias=np.append(weights.output_bias * temperature, bias[weights.classes :]),
-    )
 
 
 def starting_bias(targets: Targets) -> np.ndarray:
