@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from classifiers import CLASSIFIERS
 from corpora import FILES, PAPER, load
+from other_text import CORPORA, OTHER
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
@@ -99,17 +100,18 @@ def print_table(results):
 
     names = ["textcnn", "tf-idf", "fasttext", "model2vec"]
     print("| Data | " + " | ".join(names) + " |\n" + "|---" * 5 + "|")
-    for title, tasks in [("mean of the paper's seven", PAPER), *((task, [task]) for task in [*FILES, *STRESS])]:
+    for title, tasks in [("mean of the paper's seven", PAPER), *((task, [task]) for task in [*FILES, *STRESS, *OTHER])]:
         print(f"| {title} | " + " | ".join(cell(name, tasks) for name in names) + " |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--classifier", action="append", choices=CLASSIFIERS)
-    parser.add_argument("--task", action="append", choices=[*FILES, *STRESS])
+    parser.add_argument("--task", action="append", choices=[*FILES, *STRESS, *OTHER])
     arguments = parser.parse_args()
+    every = [*FILES, *STRESS, *(OTHER if CORPORA.is_dir() else ())]
     for name in arguments.classifier or CLASSIFIERS:
-        usual = {"textcnn-paper-rand": ["trec"], "fasttext": FILES, "model2vec": FILES}.get(name, [*FILES, *STRESS])
+        usual = {"textcnn-paper-rand": ["trec"], "fasttext": FILES, "model2vec": FILES}.get(name, every)
         for task in arguments.task or usual:
             # TF-IDF has no randomness of its own, and fastText's search runs once.
             seeds = 1 if name in ("tf-idf", "fasttext") and task not in STRESS else 3

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from other_text import OTHER
 from sklearn.model_selection import train_test_split
 
 from textcnn.data import ReadOptions, read_labelled
@@ -31,6 +32,7 @@ FILES = {
     "cooking": ("practical/cooking/cooking.stackexchange.txt", None, {}),
 }
 PAPER = ("mr", "sst1", "sst2", "subj", "trec", "cr", "mpqa")
+OTHER_ROWS = 10_000
 
 
 class Split(NamedTuple):
@@ -48,12 +50,17 @@ def read(path, **options):
 @cache
 def load(name):
     """A set with no split of its own is deduplicated and split 80/20 with seed 0."""
-    train, test, options = FILES[name]
-    texts, labels = read(train, **options)
-    if test:
-        return Split(texts, labels, *read(test, **options))
+    if name in OTHER:
+        rows = [row for row in OTHER[name]() if row[0].strip()]
+        rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:OTHER_ROWS]]
+    else:
+        train, test, options = FILES[name]
+        texts, labels = read(train, **options)
+        if test:
+            return Split(texts, labels, *read(test, **options))
+        rows = zip(texts, labels, strict=True)
     distinct = {}
-    for text, label in zip(texts, labels, strict=True):
+    for text, label in rows:
         distinct.setdefault(text, label)
     parts = train_test_split(list(distinct), list(distinct.values()), test_size=0.2, random_state=0)
     return Split(parts[0], parts[2], parts[1], parts[3])
