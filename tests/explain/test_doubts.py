@@ -17,7 +17,7 @@ from textcnn.training.suspects import suspects_among
 
 def validated(texts, labels):
     rows = training_rows(texts, labels)
-    return rows, cross_validate(rows, Settings(variant="rand", embedding_dim=16, num_filters=12), 3, Job(n_jobs=1))
+    return rows, cross_validate(rows, Settings(variant="rand", embedding_dim=32, num_filters=32), 3, Job(n_jobs=1))
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
