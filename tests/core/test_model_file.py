@@ -15,6 +15,7 @@ from textcnn import TextCNNError, load
 from textcnn.model import file, load_model, save_model
 from textcnn.model.quantization import quantized
 
+RELEASED = Path(__file__).with_name("released")  # Written by the release of each format, with what it predicted.
 TEXTS, LABELS = tickets(200, seed=1)
 
 
@@ -46,13 +47,15 @@ def test_saving_loses_nothing(kind, classifier, multi_label_classifier, tmp_path
     assert (again.settings, again.record, again.labels) == (model.settings, model.record, model.labels)
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("format-1.model", 1e-3), ("format-1-int8.model", 2e-2)])
-def test_files_of_each_released_format_still_open(name, tolerance):
-    classifier, texts = load(Path(__file__).with_name(name)), ["my refund please", "배송 password"]
-    expected = [[0.4250, 0.0788, 0.0601], [0.4303, 0.8313, 0.9444]]
-    np.testing.assert_allclose(classifier.predict_proba(texts), expected, atol=tolerance)
-    assert classifier.predict(texts) == [["billing"], ["billing", "login", "shipping"]]
-    assert classifier.model_.record.best_epoch == 300
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.model")), ids=lambda path: path.stem)
+def test_files_of_each_released_format_give_the_probabilities_that_they_gave_then(path, tmp_path):
+    expected = json.loads((RELEASED / "expected.json").read_text("utf-8"))
+    load(path).save(tmp_path / "again")
+    for classifier in (load(path), load(tmp_path / "again")):
+        probabilities = classifier.predict_proba(expected["texts"])
+        np.testing.assert_allclose(probabilities, expected[path.name]["probabilities"], atol=1e-3)
+        assert list(classifier.predict(expected["texts"])) == expected[path.name]["predictions"]
+        assert classifier.model_.record.best_epoch == len(classifier.model_.record.curve)
 
 
 def test_a_loaded_estimator_has_its_parameters(classifier, model_path):
