@@ -17,7 +17,7 @@ from other_text import CORPORA, OTHER
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from textcnn.metrics import calibration_error
+from textcnn.evaluation.metrics import calibration_error
 
 RESULTS = Path(__file__).with_suffix(".json")
 # "@10" trains on ten rows a class; "~" trains on clean text and tests on text with typos; "!" flips a fifth of the

@@ -19,7 +19,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
 from textcnn import TextCNNClassifier
-from textcnn.folders import cache_folder
+from textcnn._utils.files import cache_folder
 from textcnn.model.quantization import quantized
 
 # Each thread fills a tenth of its starting matrix, so with fewer the rest is left as it was, at times NaN.

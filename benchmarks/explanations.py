@@ -16,14 +16,14 @@ import pyarrow as pa
 import pyarrow.csv
 from timing import TEXTCNN, best_of, run, run_sections
 
+from textcnn.evaluation.cross_validation import cross_validate
+from textcnn.evaluation.label_issues import suspects_among
+from textcnn.explain.explanation import explanations
 from textcnn.model import save_model
-from textcnn.model.explanation import explanations
 from textcnn.settings import Settings
-from textcnn.training.cross_validation import cross_validate
+from textcnn.training.dataset import training_rows
 from textcnn.training.fit import fit
 from textcnn.training.loop import Job
-from textcnn.training.rows import training_rows
-from textcnn.training.suspects import suspects_among
 
 
 @cache

@@ -14,13 +14,13 @@ import torch
 from timing import best_of
 
 from textcnn import TextCNNClassifier
+from textcnn._utils.threads import map_in_threads, thread_count
 from textcnn.backends import Examples, open_scorer
 from textcnn.backends.torch.devices import device_named
-from textcnn.labels import as_targets
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
+from textcnn.targets import as_targets
 from textcnn.text.strings import as_texts
-from textcnn.threads import map_in_threads, thread_count
 from textcnn.training import recipe
 from textcnn.training.loop import Job, train
 from textcnn.vectors.embedding import embedding_for

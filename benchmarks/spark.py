@@ -14,9 +14,9 @@ from pyspark.sql import SparkSession, functions
 from timing import best_of
 
 from textcnn import TextCNNClassifier
+from textcnn._utils.threads import thread_count
 from textcnn.deploy.spark import with_predictions
 from textcnn.model import load_model
-from textcnn.threads import thread_count
 
 
 def best_time(work):

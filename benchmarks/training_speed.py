@@ -12,11 +12,11 @@ from classifiers import TextCNN, TfIdf, train_fasttext
 from corpora import FILES, load, read
 from timing import best_of, row, run_sections
 
+from textcnn._utils.threads import serial_blas
 from textcnn.backends import Examples, Span, open_trainer
 from textcnn.settings import Settings
-from textcnn.threads import serial_blas
+from textcnn.training.dataset import training_rows
 from textcnn.training.recipe import starting_weights
-from textcnn.training.rows import training_rows
 from textcnn.vectors.embedding import embedding_for
 
 CORES = sorted(os.sched_getaffinity(0))[:2]

@@ -12,16 +12,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from textcnn.errors import TextCNNError
-from textcnn.labels import as_targets
-from textcnn.metrics import all_right
+from textcnn.evaluation.metrics import all_right
+from textcnn.explain.explanation import Explanation, explain
 from textcnn.model import Model, load_model, save_model
-from textcnn.model.explanation import Explanation, explain
 from textcnn.settings import Settings
+from textcnn.targets import as_targets
 from textcnn.text.strings import as_texts
-from textcnn.training.continuing import continued_settings
+from textcnn.training.dataset import check_paired, training_rows
 from textcnn.training.fit import Interrupted, fit
 from textcnn.training.loop import Job
-from textcnn.training.rows import check_paired, training_rows
+from textcnn.training.warm_start import continued_settings
 
 
 class TextCNNClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):

@@ -9,7 +9,7 @@ import numpy as np
 
 from textcnn.errors import TextCNNError, needs_extra
 from textcnn.model.model import EMPTY_DAMPING, EMPTY_LOGIT, Model, Origins
-from textcnn.ngrams import ID_BITS, Ngrams
+from textcnn.ngrams.table import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM, Settings
 from textcnn.weights import Weights, margins

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from textcnn.backends.cpu.simd import HAS_PAIRS
+from textcnn._utils.simd import HAS_PAIRS
 from textcnn.weights import Weights
 
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "identity": lambda x: x}

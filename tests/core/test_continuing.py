@@ -3,9 +3,9 @@ import pytest
 from support import CUES, FILLER, SMALL, fitted, tickets
 
 from textcnn import TextCNNClassifier, TextCNNError, load
-from textcnn.training import continuing
+from textcnn.training import warm_start
+from textcnn.training.dataset import training_rows
 from textcnn.training.loop import Job
-from textcnn.training.rows import training_rows
 
 TEST = tickets(600, seed=1)
 
@@ -61,7 +61,7 @@ def test_a_few_more_rows_do_not_overwrite_what_many_taught(monkeypatch):
     classifier = TextCNNClassifier(variant="rand", embedding_dim=32, num_filters=32, random_state=0).fit(*first)
     before, model = classifier.score(*test), classifier.model_
     assert classifier.set_params(warm_start=True).fit(*more).score(*test) > before - 0.01
-    monkeypatch.setattr(continuing, "say_of", lambda rows, model: 1)
+    monkeypatch.setattr(warm_start, "say_of", lambda rows, model: 1)
     classifier.model_ = model
     assert classifier.fit(*more).score(*test) < before - 0.02
 
@@ -71,7 +71,7 @@ def test_the_pace_rises_with_the_rows_and_with_the_models_mistakes(model_path):
 
     def pace(count, label=None):
         texts, labels = tickets(count)
-        return continuing.pace_of(
+        return warm_start.pace_of(
             training_rows(texts, [label] * count if label else labels, model.labels), model, Job()
         )
 
@@ -85,6 +85,6 @@ def test_the_pace_rises_with_the_rows_and_with_the_models_mistakes(model_path):
 def test_a_few_rows_of_the_old_classes_weigh_as_much_as_a_new_class(model_path, old, new, gain):
     model = load(model_path).model_
     labels = [*CUES] * old + ["damage"] * new
-    weights = continuing.rebalanced(training_rows(["text"] * len(labels), labels, model.labels), model).weights
+    weights = warm_start.rebalanced(training_rows(["text"] * len(labels), labels, model.labels), model).weights
     assert weights[0] / weights[-1] == pytest.approx(gain or model.record.rows / len(CUES), rel=1e-5)
     assert weights.mean() == pytest.approx(1, rel=1e-5)

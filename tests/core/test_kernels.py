@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
+from textcnn._utils.float16 import widened
 from textcnn.backends import Examples, Span
 from textcnn.backends.cpu import scorer
-from textcnn.backends.cpu.ranking import probabilities_of, ranked
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.trainer import CpuTrainer
-from textcnn.halves import widened
-from textcnn.link import Link
-from textcnn.precision import sixteen_bits
+from textcnn.backends.precision import sixteen_bits
+from textcnn.heads.link import Link
+from textcnn.heads.ranking import probabilities_of, ranked
 from textcnn.ragged import Ragged
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS, Settings
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
-from textcnn import metrics
-from textcnn.labels import as_targets
-from textcnn.metrics import Decisions
+from textcnn.evaluation import metrics
+from textcnn.heads import Decisions
+from textcnn.targets import as_targets
 
 
 def decisions(best, confidence, chosen=None):

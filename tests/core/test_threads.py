@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from textcnn.threads import meanwhile, pipe, thread_count
+from textcnn._utils.threads import meanwhile, pipe, thread_count
 
 PAUSES = np.random.default_rng(0).random(60) / 1000
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from textcnn import TextCNNError
-from textcnn.text.compiled import CompiledEncoder
+from textcnn.text.fast.encoder import CompiledEncoder
 from textcnn.text.rules import word_rules
 from textcnn.text.strings import MAX_TEXT_BYTES, as_texts, map_blocks
 from textcnn.text.tokenizer import Tokenizer

@@ -9,21 +9,22 @@ from scipy.special import expit
 from sklearn.metrics import f1_score
 from support import CUES, FILLER, SMALL, tickets
 
-from textcnn import TextCNNClassifier, TextCNNError, metrics
+from textcnn import TextCNNClassifier, TextCNNError
 from textcnn.backends import Examples
-from textcnn.labels import as_targets
-from textcnn.link import Link
+from textcnn.evaluation import metrics
+from textcnn.explain.explanation import explain
+from textcnn.heads.link import Link
 from textcnn.model import load_model, save_model
-from textcnn.model.explanation import explain
 from textcnn.model.file import fingerprint
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
+from textcnn.targets import as_targets
 from textcnn.text.strings import as_texts
-from textcnn.training import loop, tuning, typos
+from textcnn.training import augmentation, loop, tuning
 from textcnn.training.calibration import blend_for, thresholds_for
+from textcnn.training.dataset import training_rows
 from textcnn.training.fit import Interrupted, fit, seeded_embedding
 from textcnn.training.loop import Job
-from textcnn.training.rows import training_rows
 from textcnn.training.splits import dev_rows, duplicate_groups, fold_of_each
 
 TEST = tickets(600, seed=1)
@@ -223,7 +224,7 @@ def test_an_empty_text_is_sure_of_no_label_even_if_nearly_all_rows_have_it():
 
 def test_typos_stay_inside_their_words_and_texts():
     texts = ["cardholder 한국어 a1b2 reimbursement", "", "abc", "def"] * 200
-    copies = typos.with_typos(as_texts(["skipped", *texts]).slice(1), np.random.default_rng(0)).to_pylist()
+    copies = augmentation.with_typos(as_texts(["skipped", *texts]).slice(1), np.random.default_rng(0)).to_pylist()
     assert 0.1 < np.mean(np.array(copies) != texts) < 0.2
     assert all(re.fullmatch(r"c[a-z]+ 한국어 a1b2 r[a-z]+||a[a-z]+|d[a-z]+", copy) for copy in copies)
     assert [copy[:1] for copy in copies] == [text[:1] for text in texts]

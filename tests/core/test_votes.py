@@ -6,18 +6,18 @@ from scipy.special import expit, softmax
 from sklearn.naive_bayes import MultinomialNB
 
 from textcnn.backends import Examples
-from textcnn.backends.cpu import regression
-from textcnn.backends.cpu.votes import Voter
-from textcnn.ngrams import ID_BITS, keys_in
+from textcnn.ngrams import fitting, naive_bayes
+from textcnn.ngrams import logistic_regression as regression
+from textcnn.ngrams.lookup import Voter
+from textcnn.ngrams.table import ID_BITS, keys_in
 from textcnn.ragged import Ragged
-from textcnn.training import counting, evidence
 
 
 def counted(rng, classes, longest):
     tokens = Ragged.from_lists([rng.integers(12, size=rng.integers(9)) for _ in range(300)])
     labels = rng.integers(classes, size=300)
     examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(300, np.float32))
-    return tokens, labels, counting.NgramCounts(examples, classes, longest, rng).votes(np.ones(300, bool))
+    return tokens, labels, fitting.NgramCounts(examples, classes, longest, rng).votes(np.ones(300, bool))
 
 
 def test_the_vote_kernel_sums_what_a_dictionary_would():
@@ -33,7 +33,7 @@ def test_the_vote_kernel_sums_what_a_dictionary_would():
                 expected[row, label] += vote * ngrams.scale / len(ids) ** 0.5
     np.testing.assert_allclose(Voter(ngrams, 20).add_to(np.zeros((300, 20), np.float32), tokens), expected, atol=1e-4)
     assert sorted(keys) == sorted(key for key in keys_in(tokens).ravel() if key)
-    assert 3 < ngrams.classes.lengths.max() <= counting.MAX_VOTES
+    assert 3 < ngrams.classes.lengths.max() <= fitting.MAX_VOTES
 
 
 def test_votes_do_not_depend_on_the_batch_or_on_tokens_that_never_voted():
@@ -45,8 +45,8 @@ def test_votes_do_not_depend_on_the_batch_or_on_tokens_that_never_voted():
 
 
 def test_votes_are_naive_bayes_log_odds_weighted_by_rarity(monkeypatch):
-    monkeypatch.setattr(counting, "REGRESSION_SHARE", 0)
-    monkeypatch.setattr(evidence, "class_factors", no_factors)
+    monkeypatch.setattr(fitting, "REGRESSION_SHARE", 0)
+    monkeypatch.setattr(naive_bayes, "class_factors", no_factors)
     tokens, labels, ngrams = counted(np.random.default_rng(1), 2, 1)
     holds = tokens.indicators(12)
     odds = np.diff(MultinomialNB(alpha=0.5).fit(holds, labels).feature_log_prob_, axis=0)[0]
@@ -64,12 +64,12 @@ def test_the_regression_discounts_words_that_always_come_together(monkeypatch):
     examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(4000, np.float32))
 
     def worth_of_a_word_in_a_bunch():
-        ngrams = counting.NgramCounts(examples, 2, 1, rng).votes(np.ones(4000, bool))
+        ngrams = fitting.NgramCounts(examples, 2, 1, rng).votes(np.ones(4000, bool))
         votes = Voter(ngrams, 2).add_to(np.zeros((280, 2), np.float32), Ragged.from_lists(np.arange(280)[:, None]))
         return np.ptp(votes[40:], axis=1).mean() / np.ptp(votes[:40], axis=1).mean()
 
     assert worth_of_a_word_in_a_bunch() < 0.7
-    monkeypatch.setattr(counting, "REGRESSION_SHARE", 0)
+    monkeypatch.setattr(fitting, "REGRESSION_SHARE", 0)
     assert worth_of_a_word_in_a_bunch() == pytest.approx(1, abs=0.1)
 
 
@@ -100,7 +100,7 @@ def test_an_ngram_of_very_many_classes_votes_for_those_that_it_favours_most():
     labels = np.arange(200).repeat(201)
     tokens = Ragged.from_lists([[int(row < size)] for size in sizes for row in range(201)])
     examples = Examples(tokens, Ragged.from_lists(labels[:, None]), np.ones(len(labels), np.float32))
-    ngrams = counting.NgramCounts(examples, 200, 1, np.random.default_rng(0)).votes(np.ones(len(labels), bool))
+    ngrams = fitting.NgramCounts(examples, 200, 1, np.random.default_rng(0)).votes(np.ones(len(labels), bool))
     never, always = ngrams.classes.tolist()
     assert sizes[never].max() < 40 and sizes[always].min() > 160 and len(never) > 10
 
@@ -108,11 +108,11 @@ def test_an_ngram_of_very_many_classes_votes_for_those_that_it_favours_most():
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_no_rows_give_no_votes(multi_label):
     examples = Examples(Ragged.from_lists([[1], [2]]), Ragged.from_lists([[0], [1]]), np.ones(2, "f"), multi_label)
-    assert not len(counting.NgramCounts(examples, 2, 3, np.random.default_rng(0)).votes(np.zeros(2, bool)).keys)
+    assert not len(fitting.NgramCounts(examples, 2, 3, np.random.default_rng(0)).votes(np.zeros(2, bool)).keys)
 
 
 def test_the_votes_keep_to_their_size(monkeypatch):
-    monkeypatch.setattr(counting, "MAX_BYTES", 1000)
+    monkeypatch.setattr(fitting, "MAX_BYTES", 1000)
     ngrams = counted(np.random.default_rng(0), 5, 3)[2]
     assert 900 < 9 * len(ngrams.keys) + 3 * len(ngrams.votes) <= 1000
 
@@ -127,7 +127,7 @@ def labelled(tokens, labels):
 
 def held_out_votes(tokens, labels, rows):
     """For the texts after the first `rows`, from those."""
-    counts = counting.NgramCounts(labelled(tokens[:rows], labels[:rows]), labels.max() + 1, 3, np.random.default_rng(0))
+    counts = fitting.NgramCounts(labelled(tokens[:rows], labels[:rows]), labels.max() + 1, 3, np.random.default_rng(0))
     voter, rest = Voter(counts.votes(np.ones(rows, bool)), labels.max() + 1), Ragged.from_lists(tokens[rows:])
     return voter.add_to(np.zeros((len(rest), labels.max() + 1), np.float32), rest)
 
@@ -136,15 +136,15 @@ def test_class_factors_undo_planted_ones():
     rng = np.random.default_rng(0)
     labels, planted = rng.integers(4, size=2000), np.array([1.0, 1.1, 0.9, 1.2])
     scores = (20 + rng.normal(size=(2000, 4)) + 2 * np.eye(4)[labels]) * planted
-    undone = planted * evidence.class_factors(scores, labels, np.ones(2000), np.log(np.full(4, 0.25)))
+    undone = planted * naive_bayes.class_factors(scores, labels, np.ones(2000), np.log(np.full(4, 0.25)))
     np.testing.assert_allclose(undone / undone.mean(), 1, atol=0.01)
 
 
 def test_class_factors_are_fitted_on_scores_that_leave_each_row_out(monkeypatch):
     rng, given = np.random.default_rng(0), []
-    monkeypatch.setattr(evidence, "class_factors", lambda *parts: given.append(parts[0]) or no_factors(*parts))
+    monkeypatch.setattr(naive_bayes, "class_factors", lambda *parts: given.append(parts[0]) or no_factors(*parts))
     holds, labels, values = rng.random((40, 60)) < 0.06, rng.integers(3, size=40), rng.random(40)
-    evidence.Tally(labelled(list(map(np.flatnonzero, holds)), labels), np.ones(60), 3, rng).naive_bayes(values)
+    naive_bayes.Tally(labelled(list(map(np.flatnonzero, holds)), labels), np.ones(60), 3, rng).naive_bayes(values)
     counts = holds.T @ np.eye(3)[labels]
     shares = counts.sum(axis=0) / counts.sum()
     for row in range(40):
@@ -162,7 +162,7 @@ def test_the_largest_class_does_not_win_every_long_text(monkeypatch):
         return (held_out_votes(tokens, labels, 400).argmax(axis=1) == labels[400:])[labels[400:] > 0].mean()
 
     assert recall_of_the_small_classes() > 0.65
-    monkeypatch.setattr(evidence, "class_factors", no_factors)
+    monkeypatch.setattr(naive_bayes, "class_factors", no_factors)
     assert recall_of_the_small_classes() < 0.3
 
 
@@ -176,5 +176,5 @@ def test_common_words_count_for_more_in_long_texts(monkeypatch):
         return np.mean(held_out_votes(tokens, labels, 400).argmax(axis=1) == labels[400:])
 
     assert accuracy() > 0.85
-    monkeypatch.setattr(counting, "LONG_TEXT", 10_000)
+    monkeypatch.setattr(fitting, "LONG_TEXT", 10_000)
     assert accuracy() < 0.7

@@ -58,7 +58,9 @@ def test_training_waits_for_the_whole_pipe(pipe, pairs):
 def test_a_piped_line_imports_no_heavy_library(content):
     script = """
 import sys
-from textcnn.data import ReadOptions, open_output, read_rows
+from textcnn.data import ReadOptions
+from textcnn.data import open_output
+from textcnn.data import read_rows
 with open_output(None, ["-"]) as output:
     for rows in read_rows(["-"], ReadOptions()):
         output.write(rows.table, {"prediction": rows.texts.dictionary_encode()})

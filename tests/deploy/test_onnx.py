@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 from textcnn import TextCNNError
 from textcnn.deploy import onnx_graph
 from textcnn.deploy.onnx_export import FILES, export_onnx
-from textcnn.link import Link
+from textcnn.heads.link import Link
 from textcnn.model import load_model
 from textcnn.model.file import fingerprint
 from textcnn.model.quantization import quantized

@@ -15,13 +15,12 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from support import textcnn, tickets
 
-from textcnn.deploy import intake
-from textcnn.deploy.messages import MAX_BODY_BYTES, MAX_TEXT_CHARACTERS, MAX_TEXTS
-from textcnn.deploy.server import create_app
-from textcnn.labels import Labels
+from textcnn.deploy.server import create_app, middleware
+from textcnn.deploy.server.messages import MAX_BODY_BYTES, MAX_TEXT_CHARACTERS, MAX_TEXTS
+from textcnn.explain.explanation import explain
 from textcnn.model import Model
-from textcnn.model.explanation import explain
 from textcnn.model.file import fingerprint
+from textcnn.targets import Labels
 
 TEXTS = tickets(300, seed=1)[0]
 SECRET = "confidential"
@@ -179,7 +178,7 @@ def test_a_stalled_body_times_out(classifier, monkeypatch):
         yield b"{"
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(intake, "MAX_BODY_SECONDS", 0.01)
+    monkeypatch.setattr(middleware, "MAX_BODY_SECONDS", 0.01)
     assert in_process(classifier.model_, lambda client: client.post("/predict", content=stalled())).status_code == 408
 
 

@@ -11,7 +11,7 @@ from support import tickets
 
 from textcnn import TextCNNClassifier, TextCNNError
 from textcnn.deploy.spark import with_predictions
-from textcnn.labels import Labels
+from textcnn.targets import Labels
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("java") or os.environ.get("JAVA_HOME")), reason="Spark needs Java 17, and none is installed"

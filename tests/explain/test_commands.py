@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 from textcnn.cli import app
 from textcnn.errors import TextCNNError
-from textcnn.labels import Labels
+from textcnn.explain.explanation import explain
 from textcnn.model import save_model
-from textcnn.model.explanation import explain
+from textcnn.targets import Labels
 
 
 def textcnn(*arguments, **options):

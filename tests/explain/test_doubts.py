@@ -7,12 +7,12 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 from support import CUES, tickets
 
+from textcnn.evaluation.baseline import baseline_scores
+from textcnn.evaluation.cross_validation import cross_validate
+from textcnn.evaluation.label_issues import suspects_among
 from textcnn.settings import Settings
-from textcnn.training.baseline import baseline_scores
-from textcnn.training.cross_validation import cross_validate
+from textcnn.training.dataset import training_rows
 from textcnn.training.loop import Job
-from textcnn.training.rows import training_rows
-from textcnn.training.suspects import suspects_among
 
 
 def validated(texts, labels):

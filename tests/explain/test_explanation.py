@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from support import CUES, fitted, tickets, with_positive_biases
 
 from textcnn.errors import TextCNNError
-from textcnn.labels import Labels
-from textcnn.model.explanation import explain, explanations
+from textcnn.explain.explanation import explain, explanations
+from textcnn.explain.neighbors import neighbors
+from textcnn.explain.phrases import Drivers, strongest_phrases
 from textcnn.model.model import Origins
-from textcnn.model.neighbors import neighbors
-from textcnn.model.phrases import Drivers, strongest_phrases
+from textcnn.targets import Labels
 from textcnn.text.strings import as_texts
 from textcnn.text.tokenizer import Tokenizer
 from textcnn.text.vocabulary import adopted

@@ -8,10 +8,11 @@ from sklearn import metrics as reference
 from support import fitted, tickets
 
 from textcnn import TextCNNClassifier
-from textcnn.labels import Labels, as_targets
-from textcnn.metrics import Decisions, evaluate
-from textcnn.report.outcomes import Outcomes, confusion_matrix, share_interval
-from textcnn.report.page import write_report
+from textcnn.evaluation.metrics import evaluate
+from textcnn.evaluation.report.outcomes import Outcomes, confusion_matrix, share_interval
+from textcnn.evaluation.report.page import write_report
+from textcnn.heads import Decisions
+from textcnn.targets import Labels, as_targets
 from textcnn.text.strings import as_texts
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from textcnn.backends.precision import Precision
 from textcnn.errors import TextCNNError, needs_extra
-from textcnn.precision import Precision
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
 from textcnn.weights import Weights

@@ -3,7 +3,8 @@ from typing import Annotated
 
 from typer import Option
 
-from textcnn.cli.options import AsJson, Data, Machine, Reading, Seed, Training, Verbatim
+from textcnn.cli.options import AsJson, Data, Machine, Seed, Training, Verbatim
+from textcnn.cli.reading import Reading
 from textcnn.cli.scores import print_baseline, print_scores
 from textcnn.cli.terminal import print_json, progress_bar, say
 from textcnn.errors import TextCNNError
@@ -29,11 +30,11 @@ def cv(
 ) -> None:
     """Estimate accuracy by cross-validation, with no test file."""
     from textcnn.data import open_output, read_labelled
-    from textcnn.training.baseline import baseline_scores
-    from textcnn.training.cross_validation import cross_validate
+    from textcnn.evaluation.baseline import baseline_scores
+    from textcnn.evaluation.cross_validation import cross_validate
+    from textcnn.evaluation.label_issues import suspects_among
+    from textcnn.training.dataset import training_rows
     from textcnn.training.loop import Job
-    from textcnn.training.rows import training_rows
-    from textcnn.training.suspects import suspects_among
 
     if suspects == "-":
         raise TextCNNError("The scores go to standard output, so --suspects needs a file name.")

@@ -2,8 +2,8 @@ from typing import Annotated
 
 from typer import Option
 
-from textcnn.cli.options import Machine, ModelPath, OptionalData, Reading, Verbatim
-from textcnn.cli.rows import for_all_rows
+from textcnn.cli.options import Machine, ModelPath, OptionalData, Verbatim
+from textcnn.cli.reading import Reading, for_all_rows
 
 _NUMBERS_AT_ONCE = 1 << 22
 

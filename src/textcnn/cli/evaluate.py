@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
-from textcnn.atomic import check_writable
-from textcnn.cli.options import AsJson, Data, Machine, ModelPath, Reading
-from textcnn.cli.rows import labelled_for
+from textcnn._utils.files import check_writable
+from textcnn.cli.options import AsJson, Data, Machine, ModelPath
+from textcnn.cli.reading import Reading, labelled_for
 from textcnn.cli.scores import print_scores
 from textcnn.cli.terminal import print_json, say
 
@@ -22,9 +22,9 @@ def evaluate(
     machine: Machine,
 ) -> None:
     """Score a model on labelled rows."""
-    from textcnn import metrics
     from textcnn.data import check_not_input
     from textcnn.data.names import listing
+    from textcnn.evaluation import metrics
     from textcnn.model import load_model
 
     if report is not None:
@@ -38,7 +38,7 @@ def evaluate(
     decisions = model.decide(rows.texts, n_jobs=machine.threads, device=machine.device)
     scores = metrics.evaluate(decisions, targets) | {"unseen_labels": unseen}
     if report is not None:
-        from textcnn.report.page import write_report
+        from textcnn.evaluation.report.page import write_report
 
         title = f"{Path(model_path).name} on {', '.join(Path(source).name for source in data[:3])}"
         write_report(report, title + ", ..." * (len(data) > 3), model, rows.texts, targets, decisions, scores)

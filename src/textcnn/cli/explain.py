@@ -2,12 +2,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from textcnn._utils.terminal import escape_controls
 from textcnn.cli.options import AsJson, ModelPath
 from textcnn.cli.terminal import print_json, print_table
-from textcnn.controls import harmless
 
 if TYPE_CHECKING:
-    from textcnn.model.explanation import Explanation
+    from textcnn.explain.explanation import Explanation
 
 
 def explain(
@@ -17,13 +17,14 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show the phrases that push a text towards a label, and against it."""
-    from textcnn.model import explanation, load_model
+    from textcnn.explain import explanation
+    from textcnn.model import load_model
 
     found = explanation.explain(load_model(model_path), text, label)
     if as_json:
         print_json(found.to_json())
         return
-    print(harmless(f"{found.label}: probability {found.probability:.1%}\n"))
+    print(escape_controls(f"{found.label}: probability {found.probability:.1%}\n"))
     _print_coloured(found)
     shown = found.strongest()
     terms = [(span.text, "towards" if span.weight > 0 else "against", span.weight) for span in shown]
@@ -43,5 +44,5 @@ def _print_coloured(found: "Explanation") -> None:
     line = Text()
     for piece in found.pieces():
         tint = Color.from_rgb(*(255 + piece.shade * (channel - 255) for channel in piece.color))
-        line.append(harmless(piece.text), Style(color="black", bgcolor=tint))
+        line.append(escape_controls(piece.text), Style(color="black", bgcolor=tint))
     Console(soft_wrap=True).print(line, end="\n\n")

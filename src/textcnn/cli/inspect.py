@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from textcnn.cli.options import AsJson, ModelPath, Reading
-from textcnn.cli.rows import rows_for
+from textcnn._utils.terminal import escape_controls
+from textcnn.cli.options import AsJson, ModelPath
+from textcnn.cli.reading import Reading, rows_for
 from textcnn.cli.terminal import print_json, print_table, say
-from textcnn.controls import harmless
 
 if TYPE_CHECKING:
     from textcnn.model import Model
@@ -30,9 +30,9 @@ def inspect(
     reading: Reading,
 ) -> None:
     """Describe a model, the phrases behind its classes, or a word's neighbours."""
+    from textcnn.explain.neighbors import neighbors
+    from textcnn.explain.phrases import Drivers
     from textcnn.model import load_model
-    from textcnn.model.neighbors import neighbors
-    from textcnn.model.phrases import Drivers
 
     model = load_model(model_path)
     facts = _facts(model, Path(model_path))
@@ -117,7 +117,7 @@ def _print_facts(facts: dict[str, Any]) -> None:
 
 def _print_neighbors(found: dict[str, Any]) -> None:
     if len(found["tokens"]) > 1:
-        print(harmless(f"The vector of {found['word']} is the mean of {', '.join(found['tokens'])}.\n"))
+        print(escape_controls(f"The vector of {found['word']} is the mean of {', '.join(found['tokens'])}.\n"))
     if found["before"] is None:
         say("This model does not keep its starting vectors. Inspect the one that it was exported from to see both.")
     columns = {

@@ -12,7 +12,7 @@ from textcnn.errors import TextCNNError
 from textcnn.settings import Settings
 
 if TYPE_CHECKING:
-    from textcnn.data import ReadOptions
+    pass
 
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A file that `textcnn train` wrote.")]
 Data = Annotated[list[str], Argument(metavar="DATA...", help="Files or folders; - is standard input.")]
@@ -24,23 +24,6 @@ Verbatim = Annotated[
     bool, Option("--verbatim", help="Do not escape CSV cells that a spreadsheet would run as formulas.")
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed and data give the same model.")]
-
-
-@dataclass(frozen=True)
-class Reading:
-    text: Annotated[
-        list[str] | None, Option(metavar="COL", help="Text column, by name or position. Repeat to join.")
-    ] = None
-    label: Annotated[str | None, Option(metavar="COL", help="Label column, by name or position.")] = None
-    sheet: Annotated[str | None, Option(help="Excel sheet, by name or position.")] = None
-    encoding: Annotated[str | None, Option(help="Such as cp949. [default: detected]")] = None
-    multi_label: Annotated[bool, Option("--multi-label", help="A label cell may list several labels.")] = False
-
-    @property
-    def options(self) -> "ReadOptions":
-        from textcnn.data import ReadOptions
-
-        return ReadOptions(tuple(self.text or ()), self.label, self.sheet, self.encoding, self.multi_label)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
+from textcnn._utils.terminal import escape_controls
 from textcnn.cli.options import AsJson, Machine, Seed
 from textcnn.cli.terminal import print_json, print_table, progress_bar, say
-from textcnn.controls import harmless
 from textcnn.paper.published import DATASETS, chosen
 from textcnn.settings import VARIANTS, Settings
 
@@ -101,4 +101,4 @@ def _show(table: "Table", form: Format) -> None:
         text = "\n".join(table.notes)
     else:
         text = table.markdown() if form is Format.markdown else table.latex()
-    print(harmless(text), end="\n\n", flush=True)
+    print(escape_controls(text), end="\n\n", flush=True)

@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from textcnn.cli.options import Machine, ModelPath, OptionalData, Reading, Verbatim
-from textcnn.cli.rows import for_all_rows
+from textcnn.cli.options import Machine, ModelPath, OptionalData, Verbatim
+from textcnn.cli.reading import Reading, for_all_rows
 from textcnn.cli.terminal import say
 from textcnn.errors import TextCNNError
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from textcnn.data import Rows
-    from textcnn.metrics import Decisions
+    from textcnn.heads import Decisions
     from textcnn.model import Model
 
 _Labelled = tuple["Rows", dict[str, "pa.Array"]]
@@ -78,7 +78,7 @@ def _phrases(model: "Model", texts: "pa.Array", decisions: "Decisions") -> "pa.A
 
     from textcnn.data.arrays import strings
     from textcnn.deploy.columns import column_of
-    from textcnn.model.phrases import strongest_phrases
+    from textcnn.explain.phrases import strongest_phrases
 
     phrases = strongest_phrases(model, texts, decisions)
     return strings(phrases).take(column_of(np.arange(len(phrases)), np.fromiter(map(bool, phrases), bool)))

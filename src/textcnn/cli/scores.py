@@ -7,7 +7,7 @@ from textcnn.cli.terminal import print_table
 
 def print_scores(scores: dict[str, Any]) -> None:
     """The per-class table first, so that the headline is what stays on the screen."""
-    from textcnn.report.wording import HEADLINES, threshold_of
+    from textcnn.evaluation.report.wording import HEADLINES, threshold_of
 
     print_table(
         ["label", "precision", "recall", "F1", "rows"],
@@ -27,7 +27,7 @@ def print_scores(scores: dict[str, Any]) -> None:
 
 
 def print_baseline(scores: dict[str, Any]) -> None:
-    from textcnn.report.wording import HEADLINES
+    from textcnn.evaluation.report.wording import HEADLINES
 
     baseline, names = scores["baseline"], [name for name in HEADLINES if name in scores]
     print()

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from textcnn.controls import CONTROLS, harmless
+from textcnn._utils.terminal import CONTROLS, escape_controls
 
 
 def say(message: str) -> None:
-    print(harmless(message), file=sys.stderr, flush=True)
+    print(escape_controls(message), file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:
@@ -60,7 +60,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int 
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(header):
-        table.add_column(Text(harmless(name)), justify="left" if index < left else "right", overflow="fold")
+        table.add_column(Text(escape_controls(name)), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(harmless(cell)) for cell in row))
+        table.add_row(*(Text(escape_controls(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)

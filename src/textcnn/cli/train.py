@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from textcnn.atomic import check_writable
-from textcnn.cli.options import Data, Machine, Reading, Seed, Training
-from textcnn.cli.rows import labelled_for
+from textcnn._utils.files import check_writable
+from textcnn.cli.options import Data, Machine, Seed, Training
+from textcnn.cli.reading import Reading, labelled_for
 from textcnn.cli.terminal import progress_bar, say
 from textcnn.errors import TextCNNError
 
@@ -39,10 +39,10 @@ def train(
     from textcnn.data import check_not_input, read_labelled
     from textcnn.model import load_model, save_model
     from textcnn.training import tuning
-    from textcnn.training.continuing import continued_settings
+    from textcnn.training.dataset import training_rows
     from textcnn.training.fit import Interrupted, fit, seeded_embedding
     from textcnn.training.loop import Job
-    from textcnn.training.rows import training_rows
+    from textcnn.training.warm_start import continued_settings
 
     check_not_input(output, [*data, *(dev or []), *filter(None, [training.vectors])])
     check_writable(output)

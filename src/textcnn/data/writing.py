@@ -11,8 +11,8 @@ from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
-from textcnn.atomic import replacing
-from textcnn.controls import harmless
+from textcnn._utils.files import replacing
+from textcnn._utils.terminal import escape_controls
 from textcnn.data.arrays import conformed, contiguous, merged_schema
 from textcnn.data.formats import COUNTED, FORMATS, Plan, check_fits_excel, delimited
 from textcnn.data.names import fold, listing, unused
@@ -112,7 +112,7 @@ class _StandardOutput:
         batch = _batch(pa.table([*columns, *added.values()], self.names))
         sys.stdout.flush()
         lines = delimited(batch, ",", first, self.verbatim)
-        sys.stdout.buffer.write(harmless(lines.decode()).encode() if sys.stdout.isatty() else lines)
+        sys.stdout.buffer.write(escape_controls(lines.decode()).encode() if sys.stdout.isatty() else lines)
         sys.stdout.buffer.flush()
 
 

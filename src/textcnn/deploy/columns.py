@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from textcnn.metrics import Decisions
+from textcnn.heads import Decisions
 
 
 def decision_columns(decisions: Decisions, names: pa.Array) -> dict[str, pa.Array]:

@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from textcnn.atomic import replacing
+from textcnn._utils.files import replacing
 from textcnn.deploy.onnx_graph import onnx_model
 from textcnn.errors import TextCNNError
 from textcnn.model import Model

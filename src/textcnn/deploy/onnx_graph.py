@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from textcnn.errors import needs_extra
-from textcnn.link import MAX_PULL
+from textcnn.heads.link import MAX_PULL
 from textcnn.model import Model
 from textcnn.model.model import EMPTY_DAMPING, EMPTY_LOGIT
-from textcnn.ngrams import ID_BITS, Ngrams
+from textcnn.ngrams.table import ID_BITS, Ngrams
 from textcnn.settings import MAX_NGRAM
 from textcnn.weights import margins
 

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from textcnn.atomic import replacing
+from textcnn._utils.files import replacing
+from textcnn.backends.precision import Quantization, dequantized, in_bytes
 from textcnn.errors import TextCNNError
-from textcnn.labels import Labels
-from textcnn.link import Link
+from textcnn.heads.link import Link
 from textcnn.model.model import Model, Origins
 from textcnn.model.record import Record
-from textcnn.ngrams import Ngrams
-from textcnn.precision import Quantization, dequantized, in_bytes
+from textcnn.ngrams.table import Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
+from textcnn.targets import Labels
 from textcnn.text.tokenizer import Tokenizer
 from textcnn.weights import Weights
 

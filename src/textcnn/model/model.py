@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn.backends import Scorer, open_scorer
-from textcnn.backends.cpu.ranking import probabilities_of, ranked
-from textcnn.backends.cpu.votes import Voter
+from textcnn.backends.precision import Precision, Quantization, sixteen_bits
 from textcnn.errors import TextCNNError
-from textcnn.labels import Labels
-from textcnn.link import Link
-from textcnn.metrics import Decisions
+from textcnn.heads import Decisions
+from textcnn.heads.link import Link
+from textcnn.heads.ranking import probabilities_of, ranked
 from textcnn.model.record import Record
-from textcnn.ngrams import Ngrams
-from textcnn.precision import Precision, Quantization, sixteen_bits
+from textcnn.ngrams.lookup import Voter
+from textcnn.ngrams.table import Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
+from textcnn.targets import Labels
 from textcnn.text.strings import map_blocks
 from textcnn.text.tokenizer import Tokenizer
 from textcnn.weights import Weights

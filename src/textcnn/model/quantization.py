@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from textcnn.halves import widened
+from textcnn._utils.float16 import widened
+from textcnn._utils.threads import serial_blas
+from textcnn.backends.precision import Quantization, dequantized, in_bytes
 from textcnn.model.model import Model
-from textcnn.precision import Quantization, dequantized, in_bytes
-from textcnn.threads import serial_blas
 
 
 def quantized(model: Model) -> Model:

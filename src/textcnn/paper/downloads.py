@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pooch
 
+from textcnn._utils.files import cache_folder
 from textcnn.errors import TextCNNError
-from textcnn.folders import cache_folder
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from textcnn.atomic import replacing
+from textcnn._utils.files import replacing
 from textcnn.errors import TextCNNError
 from textcnn.paper import downloads
 from textcnn.paper.corpus import Corpus, is_available, read_corpus

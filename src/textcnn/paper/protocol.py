@@ -8,10 +8,10 @@ import numpy as np
 
 from textcnn.backends import open_scorer
 from textcnn.errors import TextCNNError
-from textcnn.metrics import is_among
 from textcnn.paper.corpus import DEV, TEST, TRAIN, Corpus
 from textcnn.paper.pretrained import Vectors
 from textcnn.settings import PRESETS, Settings
+from textcnn.targets import is_among
 from textcnn.training.loop import Job, train
 from textcnn.training.recipe import starting_weights
 from textcnn.vectors.embedding import random_vectors

@@ -10,14 +10,14 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from textcnn.atomic import replacing
+from textcnn._utils.files import replacing
+from textcnn._utils.threads import thread_count
 from textcnn.paper.corpus import TRAIN
 from textcnn.paper.downloads import paper_folder
 from textcnn.paper.protocol import Result, Run, perform
-from textcnn.threads import thread_count
 from textcnn.training.loop import Job
 
-_TRAINING_CODE = ("backends/**/*.py", "training/loop.py", "training/recipe.py", "paper/protocol.py", "weights.py")
+_TRAINING_CODE = ("**/*.py",)
 _ROW_COST = 5  # In tokens: what a row costs in a step apart from its words.
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from textcnn._utils.threads import map_in_threads, thread_count
 from textcnn.errors import TextCNNError
-from textcnn.threads import map_in_threads, thread_count
 
 Result = TypeVar("Result")
 

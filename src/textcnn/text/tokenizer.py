@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import tokenizers
 
+from textcnn._utils.threads import pipe
 from textcnn.ragged import Ragged
-from textcnn.text.compiled import CompiledEncoder, can_compile
+from textcnn.text.fast.encoder import CompiledEncoder, can_compile
 from textcnn.text.rules import Spec
 from textcnn.text.strings import blocks_of
-from textcnn.threads import pipe
 
 
 def pieces_of(model: Spec) -> list[str]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import tokenizers
 
 from textcnn.text import rules
-from textcnn.text.alphabet import word_mark
+from textcnn.text.fast.alphabet import word_mark
 from textcnn.text.rules import Spec, WordSplitter
 from textcnn.text.strings import blocks_of, utf8_of
 from textcnn.text.tokenizer import pieces_of

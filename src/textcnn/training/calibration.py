@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from textcnn.backends import Examples
-from textcnn.backends.cpu.ranking import probabilities_of
-from textcnn.link import Link
+from textcnn.heads.link import Link
+from textcnn.heads.ranking import probabilities_of
 from textcnn.weights import Weights
 
 # A blend is fitted as a point: log temperature, log vote weight, shift, noise, log gain and rivalry.

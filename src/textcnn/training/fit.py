@@ -6,21 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from textcnn._utils.threads import map_in_threads, meanwhile, thread_count
 from textcnn.backends import Examples, check_device
-from textcnn.backends.cpu.votes import Voter
 from textcnn.errors import TextCNNError
 from textcnn.model import Model, Record
 from textcnn.model.model import Origins, report_cuts, shortened
-from textcnn.ngrams import ID_BITS, Ngrams
+from textcnn.ngrams.fitting import NgramCounts, merged, rescaled
+from textcnn.ngrams.lookup import Voter
+from textcnn.ngrams.table import ID_BITS, Ngrams
 from textcnn.settings import Settings
-from textcnn.threads import map_in_threads, meanwhile, thread_count
-from textcnn.training import continuing, recipe
+from textcnn.training import recipe, warm_start
+from textcnn.training.augmentation import with_typos
 from textcnn.training.calibration import calibration_for
-from textcnn.training.counting import NgramCounts, merged, rescaled
+from textcnn.training.dataset import TrainingRows
 from textcnn.training.loop import Job, Outcome, train
-from textcnn.training.rows import TrainingRows
 from textcnn.training.splits import dev_rows, duplicate_groups
-from textcnn.training.typos import with_typos
 from textcnn.vectors.embedding import Embedding, embedding_for
 from textcnn.weights import Weights
 
@@ -54,13 +54,13 @@ def fit(
             f"The dev rows have labels that the training rows lack: {dev.targets.labels.names[len(labels) :]}."
         )
     if not embedding:
-        embedding = continuing.continued_embedding(start, rows, job) if start else seeded_embedding(rows, settings, job)
+        embedding = warm_start.continued_embedding(start, rows, job) if start else seeded_embedding(rows, settings, job)
     source = "auto" if settings.vectors == "auto" else embedding.source
     settings = replace(settings, embedding_dim=embedding.vectors.shape[1], vectors=source)
     rng, bias = np.random.default_rng(job.seed), recipe.starting_bias(rows.targets)
     if start:
-        first = continuing.continued_weights(start, embedding.vectors, bias, settings)
-        rows = continuing.rebalanced(rows, start)
+        first = warm_start.continued_weights(start, embedding.vectors, bias, settings)
+        rows = warm_start.rebalanced(rows, start)
     else:
         first = recipe.starting_weights(embedding.vectors, bias, settings, rng)
 
@@ -70,12 +70,12 @@ def fit(
     held = np.zeros(len(rows), bool) if dev else held_out(rows, settings, rng)
     checking = _examples(dev, embedding, settings, job) if dev else everything.take(np.flatnonzero(held))
     copies = [everything, *_with_typos(everything, rows, embedding, settings, rng, job)]
-    pace = continuing.pace_of(rows, start, job) if start else 1
+    pace = warm_start.pace_of(rows, start, job) if start else 1
     outcome = _train_network(first, copies, held, checking, settings, pace, rng, job)
     ngrams, votes = _ngrams(everything, held, checking, first, settings, start, rng, job.n_jobs)
 
-    if start and continuing.keeps_calibration(start, len(checking)):
-        (blend, thresholds), dev_size = continuing.calibration_of(start, len(labels)), start.record.dev_rows
+    if start and warm_start.keeps_calibration(start, len(checking)):
+        (blend, thresholds), dev_size = warm_start.calibration_of(start, len(labels)), start.record.dev_rows
     else:
         (blend, thresholds), dev_size = calibration_for(outcome.dev_logits, votes, checking), len(checking)
     weights = blend.into(outcome.whole(first))
@@ -172,7 +172,7 @@ def _ngrams(
     subsets = [~held, np.ones_like(held)] if held.any() else [~held]
     ngrams = map_in_threads(counts.votes, subsets, n_jobs)
     if start and (earlier := rescaled(start.ngrams, 1 / start.record.vote_weight)):
-        says = np.where(np.arange(weights.classes) < len(start.labels), continuing.say_of(len(held), start), 1)
+        says = np.where(np.arange(weights.classes) < len(start.labels), warm_start.say_of(len(held), start), 1)
         ngrams = [merged(each, says, earlier, everything.multi_label) for each in ngrams]
     return ngrams[-1], Voter(ngrams[0], weights.classes).add_to(votes, checking.tokens)
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from textcnn._utils.threads import map_in_threads
 from textcnn.backends import Examples, Span, open_scorer, open_trainer
 from textcnn.errors import TextCNNError
-from textcnn.metrics import is_among
 from textcnn.model import Epoch
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
-from textcnn.threads import map_in_threads
+from textcnn.targets import is_among
 from textcnn.weights import Weights
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from textcnn.labels import Targets
 from textcnn.settings import Settings
+from textcnn.targets import Targets
 from textcnn.weights import Weights
 
 MIN_STEPS, MAX_EPOCHS = 600, 200

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textcnn.labels import Targets
+from textcnn.targets import Targets
 from textcnn.text.strings import blocks_of
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from textcnn.errors import TextCNNError, needs_extra
-from textcnn.metrics import is_among
 from textcnn.settings import Settings
+from textcnn.targets import is_among
+from textcnn.training.dataset import TrainingRows
 from textcnn.training.fit import fit, held_out
 from textcnn.training.loop import Job
 from textcnn.training.recipe import rate_for
-from textcnn.training.rows import TrainingRows
 from textcnn.vectors.embedding import Embedding
 
 _WIDTHS = ["1,2", "1,2,3", "1,2,3,4", "1,2,3,5", "2,3,4", "3,4,5"]

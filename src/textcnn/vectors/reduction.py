@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from textcnn._utils.threads import map_in_threads, serial_blas
 from textcnn.errors import TextCNNError
-from textcnn.threads import map_in_threads, serial_blas
 
 SPREAD = 0.25 / 3**0.5  # The standard deviation of the paper's random vectors, uniform in +-0.25.
 WIDE_SPREAD = 1.5 * SPREAD  # What the default preset scales pretrained vectors to.

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from textcnn._utils.jit import inlined, part, prefetch
+from textcnn._utils.simd import GROUP, LANES, add_scaled, fma, load, splat, store, total, zero_tile
 from textcnn.backends import ADADELTA_RHO
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.optimizers import Rule, update
-from textcnn.backends.cpu.simd import GROUP, LANES, add_scaled, fma, load, splat, store, total, zero_tile
 from textcnn.backends.cpu.state import HALVES, Batch, Parameters
-from textcnn.jit import inlined, part, prefetch
 
 
 @inlined

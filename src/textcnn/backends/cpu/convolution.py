@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
+from textcnn._utils.jit import inlined, part, prefetch
+from textcnn._utils.simd import HAS_PAIRS, LANES, ROWS, fma, load, splat, store, to_floats, total, transpose8
 from textcnn.backends.cpu.forward import product, project
 from textcnn.backends.cpu.layout import Shape
-from textcnn.backends.cpu.simd import HAS_PAIRS, LANES, ROWS, fma, load, splat, store, to_floats, total, transpose8
 from textcnn.backends.cpu.state import Batch, Desk
-from textcnn.jit import inlined, part, prefetch
 
 
 @inlined

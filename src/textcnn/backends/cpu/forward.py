@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from textcnn.backends.cpu.layout import Shape
-from textcnn.backends.cpu.simd import (
+from textcnn._utils.jit import inlined, part, prefetch, select
+from textcnn._utils.simd import (
     LANES,
     ROWS,
     add_products,
@@ -26,7 +26,7 @@ from textcnn.backends.cpu.simd import (
     where_greater,
     zero_tile,
 )  # fmt: skip
-from textcnn.jit import inlined, part, prefetch, select
+from textcnn.backends.cpu.layout import Shape
 from textcnn.settings import ACTIVATIONS
 
 AHEAD = 32  # Rows are fetched this many places before they are needed, so `slots` needs as many spare ones.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textcnn.backends.cpu.simd import LANES
-from textcnn.jit import zeros
+from textcnn._utils.jit import zeros
+from textcnn._utils.simd import LANES
 from textcnn.settings import ACTIVATIONS
 from textcnn.weights import Weights, margins
 

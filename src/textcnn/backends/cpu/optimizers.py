@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textcnn._utils.jit import inlined
+from textcnn._utils.simd import LANES, flush, fma, load, splat, sqrt, store
 from textcnn.backends import ADADELTA_EPSILON, ADADELTA_RHO, ADAM_BETAS, ADAM_EPSILON
-from textcnn.backends.cpu.simd import LANES, flush, fma, load, splat, sqrt, store
-from textcnn.jit import inlined
 
 BETA1, BETA2 = ADAM_BETAS
 

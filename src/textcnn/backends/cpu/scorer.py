@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from textcnn._utils.float16 import widened
+from textcnn._utils.jit import kernel, zeros
+from textcnn._utils.simd import LANES, ROWS, WIDE, zero_tile
 from textcnn.backends.cpu import layout
 from textcnn.backends.cpu.forward import AHEAD, classify, pool, project, slot_for
 from textcnn.backends.cpu.layout import Shape, round_up
-from textcnn.backends.cpu.simd import LANES, ROWS, WIDE, zero_tile
-from textcnn.halves import widened
-from textcnn.jit import kernel, zeros
-from textcnn.precision import Precision
+from textcnn.backends.precision import Precision
 from textcnn.ragged import Ragged
 from textcnn.weights import Weights
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from textcnn._utils.jit import inlined, kernel, part
+from textcnn._utils.simd import GROUP, LANES, zero_tile
 from textcnn.backends.cpu.backward import list_hits, update_filters, update_output, update_vectors
 from textcnn.backends.cpu.convolution import convolve, look_up
 from textcnn.backends.cpu.forward import RELU, TANH, classify, pool, slot_for
 from textcnn.backends.cpu.layout import Shape
-from textcnn.backends.cpu.loss import loss_and_gradient
 from textcnn.backends.cpu.optimizers import Rule, rule_for
-from textcnn.backends.cpu.simd import GROUP, LANES, zero_tile
+from textcnn.backends.cpu.scheduler import finish, next_task
 from textcnn.backends.cpu.state import HALVES, Batch, Data, Desk, Parameters, Recipe
-from textcnn.backends.cpu.team import finish, next_task
-from textcnn.jit import inlined, kernel, part
+from textcnn.heads.loss import loss_and_gradient
 
 LAY_OUT, LOOK_UP, CONVOLVE, POOL, SCORE, LIST_HITS, UPDATE_FILTERS, UPDATE_REST = range(8)
 

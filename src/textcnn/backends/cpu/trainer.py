@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from textcnn._utils.jit import zeros
+from textcnn._utils.simd import GROUP, HAS_PAIRS, LANES, ROWS
+from textcnn._utils.threads import share, thread_count
 from textcnn.backends import Examples, Span
 from textcnn.backends.cpu import layout, step
 from textcnn.backends.cpu.forward import AHEAD
 from textcnn.backends.cpu.layout import round_up
-from textcnn.backends.cpu.simd import GROUP, HAS_PAIRS, LANES, ROWS
+from textcnn.backends.cpu.scheduler import new_board
 from textcnn.backends.cpu.state import HALVES, Batch, Data, Desk, Parameters, Recipe
-from textcnn.backends.cpu.team import new_board
 from textcnn.errors import TextCNNError
-from textcnn.jit import zeros
 from textcnn.settings import Settings
-from textcnn.threads import share, thread_count
 from textcnn.weights import Weights
 
 MAX_THREADS = 8  # A step has too few tasks for more.

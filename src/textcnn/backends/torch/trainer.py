@@ -10,13 +10,13 @@ from torch.nn import functional
 from torch.optim.adadelta import adadelta
 from torch.optim.adam import adam
 
+from textcnn._utils.threads import thread_count
 from textcnn.backends import ADADELTA_EPSILON, ADADELTA_RHO, ADAM_BETAS, ADAM_EPSILON, Examples, Span
 from textcnn.backends.cpu.layout import columns_of
 from textcnn.backends.torch.batches import Batch, Batcher
 from textcnn.backends.torch.devices import download, upload, working
 from textcnn.backends.torch.forward import ACTIVATE, Convolution
 from textcnn.settings import Settings
-from textcnn.threads import thread_count
 from textcnn.weights import Weights
 
 PREPARED = 1 << 22  # Dropout draws and targets made ahead; a span that needs more is taken in parts.

@@ -1,0 +1,1 @@
+"""Plumbing that is not particular to classifying text: compilation, threads, files and the terminal."""

@@ -1,0 +1,95 @@
+"""What the server takes and gives, with its limits. The OpenAPI description is drawn from these."""
+
+from typing import Annotated, Any, NotRequired
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
+
+from textcnn.explain.explanation import Span
+
+MAX_BODY_BYTES = 8_000_000
+MAX_BODY_SECONDS = 30
+MAX_TEXTS = 10_000
+MAX_TEXT_CHARACTERS = 100_000
+MAX_TOP_K = 100
+
+
+def _whole(number: Any) -> Any:
+    """To JSON Schema, 2.0 is an integer."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+Label = str | bool | int | float
+Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+Fingerprint = Annotated[str, Field(description="The model's SHA-256 hash.")]
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Texts(Query):
+    texts: list[Text] = Field(max_length=MAX_TEXTS, fail_fast=True, examples=[["Where is my parcel?"]])
+
+
+class PredictQuery(Texts):
+    top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K), BeforeValidator(_whole)] = Field(
+        1, description="Above 1, each prediction has `top`."
+    )
+    min_confidence: float = Field(0.0, ge=0, le=1, description="Texts below this confidence get no label.")
+
+
+class ExplainQuery(Query):
+    text: Text = Field(examples=["Where is my parcel?"])
+    label: Label | None = Field(None, description="One of the model's labels; by default the likeliest.")
+
+
+class Candidate(TypedDict):
+    label: Label
+    confidence: float
+
+
+class Prediction(TypedDict):
+    """`label` is null for an empty or doubtful text. A multi-label model gives a list, which may be empty."""
+
+    label: Label | list[Label] | None
+    confidence: float
+    top: NotRequired[list[Candidate]]
+
+
+class Predictions(TypedDict):
+    model: Fingerprint
+    predictions: list[Prediction]
+
+
+class Embeddings(TypedDict):
+    model: Fingerprint
+    embeddings: list[list[float]]
+
+
+class Piece(TypedDict):
+    text: str
+    weight: float
+    shade: float
+
+
+class Explained(TypedDict):
+    """`bias` plus the weights of the `spans` is `logit`. The `pieces` are the whole text, cut at the spans' ends."""
+
+    model: Fingerprint
+    text: str
+    label: Label
+    logit: float
+    bias: float
+    probability: float
+    spans: list[Span]
+    pieces: list[Piece]
+
+
+class Health(TypedDict):
+    model: Fingerprint
+    status: str
+
+
+class Problem(TypedDict):
+    detail: str

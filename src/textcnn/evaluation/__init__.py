@@ -1,0 +1,1 @@
+"""Judging a model: metrics, cross-validation, comparisons and the report."""

@@ -1,0 +1,1 @@
+"""The compiled tokenizer, which gives the same ids as the `tokenizers` library."""
