@@ -1,17 +1,14 @@
-"""Notices, progress bars and tables. Users' text never acts on the terminal, as escape codes or as markup."""
+"""All that the verbs print. Users' text never acts on the terminal, as escape codes or as markup."""
 
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from textcnn._utils.terminal import CONTROLS, escape_controls
+from textcnn._utils.terminal import CONTROLS, escape_controls, progress_bar, say
 
-
-def say(message: str) -> None:
-    print(escape_controls(message), file=sys.stderr, flush=True)
+__all__ = ["print_json", "print_table", "progress_bar", "say", "show_notices"]
 
 
 def print_json(value: Any) -> None:
@@ -27,28 +24,6 @@ def show_notices() -> None:
     logger = logging.getLogger("textcnn")
     logger.setLevel(logging.INFO)
     logger.handlers = [_Notices()]
-
-
-@contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the share done. The bar appears at its first call, and only on a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True, markup=False, highlight=False), transient=True, redirect_stdout=False)
-    task = bar.add_task(title, total=1)
-
-    def show(share: float) -> None:
-        bar.start()
-        bar.update(task, completed=share)
-
-    try:
-        yield show
-    finally:
-        bar.stop()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
