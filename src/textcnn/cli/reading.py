@@ -36,16 +36,17 @@ class Reading:
 
 
 def labelled_for(
-    sources: list[str], reading: Reading, labels: "Labels", columns: dict[str, Any]
-) -> tuple["Labelled", "Targets"]:
-    """Labelled rows to set against known classes. Any other classes follow those."""
+    sources: list[str], reading: Reading, labels: "Labels", columns: dict[str, Any], reserved: tuple[str, ...] = (),
+    **keep: bool,
+) -> tuple["Labelled", "Targets"]:  # fmt: skip
+    """Labelled rows to set against known classes. Any other classes follow those. `keep` is for `read_labelled`."""
     from dataclasses import replace
 
     from textcnn.data import read_labelled
     from textcnn.targets import as_targets
 
-    options = replace(reading.options, multi_label=reading.multi_label or labels.multi_label)
-    data = read_labelled(sources, options, columns or None, labels.as_text.names)
+    options = replace(reading.options, multi_label=reading.multi_label or labels.multi_label, reserved=reserved)
+    data = read_labelled(sources, options, columns or None, labels.as_text.names, **keep)
     return data, as_targets(data.labels, labels.as_text)
 
 

@@ -82,6 +82,7 @@ def choose(sheet: Sheet, batch: pa.RecordBatch, request: Request) -> tuple[list[
     if label in texts:
         raise TextCNNError(f"{sheet.name}: the column {label!r} cannot be both the text and the label.")
     overflow = [name for rest in sheet.overflow.values() for name in rest]
+    overflow += [names[position(wanted, names, sheet.name)] for wanted in options.reserved]
     columns = [column for column in columns if column.name not in overflow]
     others = [column for column in columns if column.name != label]
     texts = texts or _remembered_texts(sheet, columns, request) or _find_texts(sheet, others, request)

@@ -18,6 +18,7 @@ class ReadOptions:
     sheet: str | None = None
     encoding: str | None = None
     multi_label: bool = False
+    reserved: tuple[str, ...] = ()  # Columns that have another use, such as --group, and are never guessed.
 
 
 @dataclass(frozen=True)

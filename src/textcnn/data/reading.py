@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textcnn.data.arrays import TEXT, as_text, conformed, joined, merged_schema, nonblank, scalar
-from textcnn.data.columns import choose, find
+from textcnn.data.arrays import TEXT, as_text, conformed, contiguous, joined, merged_schema, nonblank, scalar
+from textcnn.data.columns import choose, find, position
 from textcnn.data.grid import Sheet
 from textcnn.data.labels import Cell, check_trainable, classes, file_labels, label_cells
 from textcnn.data.names import listing
@@ -29,6 +29,16 @@ class Labelled:
     labels: list[str] | list[list[str]]
     columns: dict[str, Any]  # For the model to keep, and to hand back as `remembered`.
     rows: np.ndarray  # Each row's number among the data rows, from 1, counted on through several sources.
+    unlabelled: pa.Array  # The texts that are not empty and whose label is blank, in single-label data.
+    skipped: int  # Rows that were read and are not among `rows`; the unlabelled ones count too.
+    classes: list[str] | None  # In the file's order, when each class has a column; some may have no row.
+    table: pa.Table | None  # The user's own columns for `rows`, when asked for.
+    source: str  # The data's name, for messages.
+
+    def column(self, wanted: str) -> pa.Array:
+        """One of the user's columns, by name, path or position."""
+        assert self.table is not None, "Pass table=True, or reserve the column."
+        return contiguous(self.table[position(wanted, self.table.column_names, self.source)])
 
 
 @dataclass(frozen=True)
@@ -43,12 +53,20 @@ def read_labelled(
     options: ReadOptions,
     remembered: dict[str, Any] | None = None,
     known_labels: Sequence[str] | None = None,
+    *,
+    table: bool = False,
+    report_unlabelled: bool = True,
 ) -> Labelled:
-    """Read the rows that have a label. With `known_labels`, labels take the model's spelling."""
+    """Read the rows that have a label. With `known_labels`, labels take the model's spelling.
+
+    `table`, or a reserved column, keeps the user's own columns. A caller that has a use for the rows without a label
+    turns `report_unlabelled` off.
+    """
     sources = expand(sources, labelled=True)
     request = Request(options, Memory.load(remembered), known_labels, labelled=True, several=len(sources) > 1)
     where = ", ".join(map(display_name, sources[:3])) + (", ..." if len(sources) > 3 else "")
-    texts, cells, layouts = _gather(sources, request)
+    source = where
+    texts, cells, layouts, batches = _gather(sources, request)
     if not cells:
         raise TextCNNError(f"{where} has no rows of data.")
     if not any(nonblank(text).true_count for text in texts):
@@ -56,13 +74,18 @@ def read_labelled(
     if layouts[0].layout in ("header", "bare") and layouts[0].label:
         where = f"The column {layouts[0].label!r} of {where}"
 
-    names, multi_label = classes(cells, request)
+    names, multi_label = classes([cell or "" for cell in cells] if None in cells else cells, request)
+    names[None] = []
     keep = np.fromiter((bool(names[cell]) for cell in cells), bool, len(cells))
     rows = np.flatnonzero(keep) + 1
     if not len(rows):
         raise TextCNNError(f"{where} is empty: no row has a label. Choose the label column with --label.")
-    if len(rows) < len(cells):
-        log.warning("Rows skipped for having no label: %d, from row %d.", len(cells) - len(rows), np.argmin(keep) + 1)
+    text = texts[0] if len(texts) == 1 else pa.concat_arrays(texts)
+    blank = np.zeros(len(cells), bool)
+    if not multi_label and len(rows) < len(cells):
+        blank = ~keep & np.array(nonblank(text).to_pylist()) & np.array([cell is not None for cell in cells])
+    if len(unused := np.flatnonzero(~keep if report_unlabelled else ~keep & ~blank)):
+        log.warning("Rows skipped for having no label: %d, from row %d.", len(unused), unused[0] + 1)
     if (
         layouts[0].layout == "bare"
         and not multi_label
@@ -78,10 +101,18 @@ def read_labelled(
         check_trainable(found, sum(len(names[cell]) for cell in cells) if multi_label else len(rows), where)
     kept = filter(None, map(names.__getitem__, cells))
     labels: Any = [list(group) for group in kept] if multi_label else [group[0] for group in kept]
-    text = texts[0] if len(texts) == 1 else pa.concat_arrays(texts)
-    if len(rows) < len(cells):
-        text = text.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows.astype(np.int64) - 1)]))
-    return Labelled(text, labels, {**asdict(layouts[0]), "multi_label": multi_label}, rows)
+    own = None
+    if table or options.reserved:
+        schema = merged_schema([batch.schema for batch in batches])
+        own = pa.Table.from_batches([conformed(batch, schema) for batch in batches]).filter(_mask(keep))
+    columns = {**asdict(layouts[0]), "multi_label": multi_label}
+    kept_texts = text.filter(_mask(keep)) if len(rows) < len(cells) else text
+    unlabelled = text.filter(_mask(blank))
+    return Labelled(kept_texts, labels, columns, rows, unlabelled, len(cells) - len(rows), None, own, source)
+
+
+def _mask(flags: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, pa.py_buffer(np.packbits(flags, bitorder="little"))])
 
 
 def read_rows(
@@ -116,11 +147,12 @@ def read_rows(
             yield Rows(pa.Table.from_batches([empty]), pa.nulls(0, TEXT))
 
 
-def _gather(sources: list[str], request: Request) -> tuple[list[pa.Array], list[Cell], list[Memory]]:
+def _gather(sources: list[str], request: Request) -> tuple[list[pa.Array], list[Cell], list[Memory], list[Any]]:
     """Each source's texts, every row's label cell, and each source's layout."""
     texts: list[pa.Array] = []
     cells: list[Cell] = []
     layouts: list[Memory] = []
+    batches = []
     for source, file_label in zip(sources, file_labels(sources, request), strict=True):
         sheet = open_sheet(source, request)
         if (batch := _whole(sheet)) is None:
@@ -140,7 +172,8 @@ def _gather(sources: list[str], request: Request) -> tuple[list[pa.Array], list[
         else:
             raise _no_labels(sheet.name)
         layouts.append(Memory(sheet.layout, text_names, label, batch.num_columns))
-    return texts, cells, layouts
+        batches.append(batch)
+    return texts, cells, layouts, batches
 
 
 def _whole(sheet: Sheet) -> pa.RecordBatch | None:
@@ -178,7 +211,7 @@ def _without_furniture(cells: list[Cell], texts: pa.Array, label_name: str, text
     in_use = set(compress(cells, filled))
     header = pc.equal(texts, scalar(text_name)).to_pylist()
     return [
-        "" if (in_use and cell not in in_use) or (repeat and cell == label_name) else cell
+        None if (in_use and cell and cell not in in_use) or (repeat and cell == label_name) else cell
         for cell, repeat in zip(cells, header, strict=True)
     ]
 
