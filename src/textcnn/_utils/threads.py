@@ -3,13 +3,15 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain, count, islice
+from contextvars import ContextVar
+from itertools import count, islice
 from numbers import Integral
 from typing import TypeVar
 
+from textcnn._utils.locks import fork_safe_lock
 from textcnn.errors import TextCNNError
 
 Item = TypeVar("Item")
@@ -17,6 +19,8 @@ Result = TypeVar("Result")
 
 _pool: ThreadPoolExecutor
 _blas_lock: threading.Lock
+_import_lock = fork_safe_lock()
+_allowance: ContextVar[int | None] = ContextVar("allowance", default=None)  # Threads for one item of a map.
 
 
 def _start_afresh() -> None:
@@ -31,16 +35,20 @@ if hasattr(os, "register_at_fork"):
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Threads to use: None or -1 is every core that the process may run on, -2 all but one, and so on."""
+    """Threads to use: None or -1 is every core that the process may run on, -2 all but one, and so on.
+
+    Inside `map_in_threads` it is at most the item's share of that map's threads.
+    """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise TextCNNError(f"n_jobs (--threads) must be a number of threads, or -1 for all cores; got {n_jobs!r}.")
-    if n_jobs == 1:
+    if n_jobs == 1 or (allowance := _allowance.get()) == 1:
         return 1
-    from joblib import cpu_count  # Heeds affinity and container quotas.
+    with _import_lock:  # A child that is forked in the middle of an import would wait for it for ever.
+        from joblib import cpu_count  # Heeds affinity and container quotas.
 
     cores = cpu_count()
     wanted = -1 if n_jobs is None else int(n_jobs)
-    return min(wanted, cores) if wanted > 0 else max(1, cores + 1 + wanted)
+    return min(wanted if wanted > 0 else max(1, cores + 1 + wanted), allowance or cores)
 
 
 def share(work: Callable[[int], None], threads: int) -> None:
@@ -54,25 +62,74 @@ def share(work: Callable[[int], None], threads: int) -> None:
                 helper.result()
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None) -> list[Result]:
-    """`function` of each item, in order."""
-    if len(items) == 1:
-        return [function(items[0])]
-    results: dict[int, Result] = {}
-    tickets = count()
-    failed = False
+def map_in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None,
+    sink: Callable[[Result], object] | None = None,
+) -> list[Result]:  # fmt: skip
+    """`function` of each item, in order: as a list, or handed to `sink` so that each thread holds only one item.
 
-    def work(_: int) -> None:
-        nonlocal failed
+    One thread at a time draws an item and one at a time sinks, beside the others' work. An error is raised once the
+    items before it are sunk. The calling thread takes the first item, and the items that run together divide the
+    threads between them, so `function` may use `n_jobs` itself.
+    """
+    results: list[Result] = []
+    rest = iter(items)
+    if not (isinstance(items, Sized) and len(items) > 1):
+        for first in islice(rest, 1):  # Many streams have no more, and need no pool.
+            (sink or results.append)(function(first))
+    if not (drawn := list(islice(rest, 1))):
+        return results
+    threads = thread_count(n_jobs)
+    workers = min(threads, len(items)) if isinstance(items, Sized) else threads
+    tickets, drawing, turn = count(1), threading.Lock(), threading.Condition()
+    finished: dict[int, Result] = {}
+    errors: dict[int, Exception] = {}
+    sunk, end = 0, math.inf
+
+    def stop_at(number: int) -> None:
+        nonlocal end
+        with turn:
+            end = min(end, number)
+            turn.notify_all()
+
+    def deliver(number: int, result: Result) -> None:
+        nonlocal sunk
+        if sink is None:
+            finished[number] = result
+            return
+        with turn:
+            turn.wait_for(lambda: not sunk < number < end)
+            if number < end:
+                sink(result)
+                sunk += 1
+                turn.notify_all()
+
+    def work(worker: int) -> None:
+        number, item = 0, [] if worker else drawn
+        outer = _allowance.set(len(range(worker, threads, workers)))
         try:
-            while not failed and (index := next(tickets)) < len(items):
-                results[index] = function(items[index])
+            while True:
+                if not item:
+                    with drawing:
+                        if (number := next(tickets)) >= end or not (item := list(islice(rest, 1))):
+                            return
+                deliver(number, function(item.pop()))
+        except Exception as error:
+            errors[number] = error
+            stop_at(number)
         except BaseException:
-            failed = True
+            stop_at(0)
             raise
+        finally:
+            _allowance.reset(outer)
 
-    share(work, min(thread_count(n_jobs), len(items)))
-    return [results[index] for index in range(len(items))]
+    try:
+        share(work, workers)
+    finally:
+        stop_at(0)
+    if errors:
+        raise errors[min(errors)]
+    return results + [finished[number] for number in range(len(finished))]
 
 
 @contextmanager
@@ -97,43 +154,7 @@ def pipe(
     items: Iterable[Item], function: Callable[[Item, int | None], Result], sink: Callable[[Result], None],
     n_jobs: int | None,
 ) -> None:  # fmt: skip
-    """`sink(function(item, its threads))` for each item, in order, with reading, working and sinking overlapped.
-
-    One thread at a time draws an item, and one at a time sinks. An error is raised after the items before it are sunk.
-    """
-    rest = iter(items)
-    for first in islice(rest, 1):  # Many sources have no more, and need no pool.
-        sink(function(first, n_jobs))
-    if not (second := list(islice(rest, 1))):
-        return
-    queue, tickets = chain(second, rest), count()
-    drawing, turn = threading.Lock(), threading.Condition()
-    sunk, end = 0, math.inf
-
-    def work(_: int) -> None:
-        nonlocal sunk, end
-        number = 0
-        try:
-            while True:
-                with drawing:
-                    if (number := next(tickets)) >= end or not (drawn := list(islice(queue, 1))):
-                        return
-                result = function(drawn.pop(), 1)
-                with turn:
-                    while sunk < number < end:
-                        turn.wait()
-                    if number >= end:
-                        return
-                    sink(result)
-                    sunk += 1
-                    turn.notify_all()
-        except BaseException:
-            with turn:
-                end = min(end, number)
-                turn.notify_all()
-            raise
-
-    share(work, thread_count(n_jobs))
+    map_in_threads(lambda item: function(item, n_jobs), iter(items), n_jobs, sink)
 
 
 @contextmanager
