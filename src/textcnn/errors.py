@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can mend."""
+"""The exceptions: one for mistakes that a user can mend, and one for a request to stop."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 class TextCNNError(ValueError):
     """Bad input or settings. The message says what arrived, what was expected and what to try."""
+
+
+class Terminated(KeyboardInterrupt):
+    """The command line raises this for SIGTERM and SIGHUP, so that they end the work as Ctrl-C does."""
 
 
 @contextmanager

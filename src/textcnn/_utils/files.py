@@ -19,6 +19,11 @@ def _new_draft(path: str | os.PathLike[str]) -> tuple[Path, Path]:
         raise TextCNNError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
     if target.exists() and not os.access(target, os.W_OK):
         raise TextCNNError(f"Cannot write {path}: the file is read-only.")
+    try:
+        if target.exists():
+            target.open("rb+").close()  # On Windows this fails while a program such as Excel has the file open.
+    except PermissionError as error:
+        raise TextCNNError(f"Cannot write {path}: another program has it open. Close it there.") from error
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
     try:
         draft.touch(exist_ok=False)
@@ -34,7 +39,10 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield an empty file beside `path`, which takes its place if the block ends without an error."""
+    """Yield an empty file beside `path`, which takes its place if the block ends without an error.
+
+    If `path` can no longer be replaced by then, the finished file is kept under another name, which the error gives.
+    """
     target, draft = _new_draft(path)
     try:
         if target.exists():
@@ -42,9 +50,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.replace(target)
+        try:
+            draft.replace(target)
+        except OSError as error:
+            kept = draft.rename(unused_name(target, "new"))
+            raise TextCNNError(
+                f"Cannot replace {path} ({error.strerror}). Is it open in another program? The result is in {kept}"
+            ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def unused_name(path: Path, tag: str) -> Path:
+    """`path` if nothing is there, and otherwise a name like `out-tag.csv.gz` that is free."""
+    while path.exists():
+        stem, dot, suffixes = path.name[1:].partition(".")
+        path = path.with_name(f"{path.name[0]}{stem}-{tag}{dot}{suffixes}")
+    return path
 
 
 def cache_folder() -> Path:

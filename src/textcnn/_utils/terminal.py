@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -19,7 +19,8 @@ def escape_controls(text: Any) -> str:
 def say(message: str) -> None:
     """Print a line to standard error, above any progress bar."""
     tqdm = sys.modules.get("tqdm")  # Without it there is no bar, and importing it would slow every command.
-    with tqdm.tqdm.external_write_mode(sys.stderr) if tqdm else nullcontext():
+    # A terminal that was closed must not keep the work from being saved.
+    with suppress(OSError), tqdm.tqdm.external_write_mode(sys.stderr) if tqdm else nullcontext():
         print(escape_controls(message), file=sys.stderr, flush=True)
 
 
