@@ -1,23 +1,34 @@
-"""How kernels are compiled, and where the compiled code is kept."""
+"""How kernels are compiled. All use of Numba's private parts is here, and pyproject.toml bounds its version."""
 
 import hashlib
 import logging
-import os
-import tempfile
+import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from math import prod
-from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
-from numba.core import cgutils, event
+from numba.core import cgutils, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from textcnn._utils.files import cache_folder
+from textcnn._utils import kernel_cache
+from textcnn._utils.fingerprint import fingerprint, source_digest
+from textcnn._utils.locks import fork_safe_lock
+
+__all__ = [
+    "Built", "address", "cgutils", "inlined", "intrinsic", "kernel", "part", "prefetch", "select", "trailing_zeros",
+    "zeros",
+]  # fmt: skip
 
 logger = logging.getLogger(__name__)
 
@@ -26,42 +37,82 @@ Built = tuple[Any, Callable[..., Any]]  # What an intrinsic returns: its signatu
 # Kernels allocate nothing, so they go without reference counts (`_nrt`), which threads would contend for.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
-_SOURCES = (
-    "_utils/float16.py", "_utils/jit.py", "_utils/simd.py", "settings.py", "heads/*.py", "ngrams/*.py",
-    "text/fast/*.py", "backends/__init__.py", "backends/cpu/*.py",
-)  # fmt: skip
+
+fork_safe_lock(global_compiler_lock._lock)
+fork_safe_lock(binding.ffi.lib._lock._lock)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
-    folder = _kernel_folder()
-    # Numba reads the folder when it decorates, so other packages' functions never see ours.
-    theirs = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-    numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
-    try:
-        compiled = numba.njit(cache=bool(folder), **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = theirs  # type: ignore[attr-defined]
-    # Before it loads machine code, Numba imports all that it could compile, and SciPy: a quarter of a short run. Code
-    # without reference counts needs none of that, and compiling does it anyway.
-    load = compiled._cache.load_overload
-    compiled._cache.load_overload = lambda signature, context: load(signature, context.subtarget(refresh=lambda: None))
+    compiled = numba.njit(**_OPTIONS)(_noted(function))
+    compiled._cache = _DiskCache(function)
     return compiled
 
 
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(**_INNER_OPTIONS)(function)
+    return numba.njit(**_INNER_OPTIONS)(_noted(function))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function into the inner loop that calls it."""
-    return numba.njit(forceinline=True, **_INNER_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_INNER_OPTIONS)(_noted(function))
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
     """A function that emits LLVM instructions. Constants reach it with their values."""
-    return extending.intrinsic(prefer_literal=True)(function)
+    return extending.intrinsic(prefer_literal=True)(_noted(function))
+
+
+def _noted(function: Callable[..., Any]) -> Callable[..., Any]:
+    source_digest(function.__module__)  # Now, because an upgrade may replace the file before the first call.
+    return function
+
+
+class _DiskCache(NullCache):
+    """In place of Numba's cache, which trusts its files and misses an edit to a callee in another module."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Unlike Numba, this does not refresh the context first. That imports all that Numba could compile, and SciPy,
+        # which is a quarter of a short run, and code without reference counts needs none of it.
+        if code := kernel_cache.read(self._key(signature, context.codegen()), _features(context.codegen())):
+            with suppress(pickle.UnpicklingError, AttributeError, ImportError):  # A type that it names has moved.
+                return CompileResult._rebuild(context, *pickle.loads(code))
+        _announce_compiling()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:  # Those are addresses in this process.
+            code = serialize.dumps(result._reduce())
+            kernel_cache.write(self._key(signature, result.codegen), _features(result.codegen), code)
+
+    def _key(self, signature: Any, codegen: Any) -> str:
+        config: Any = numba.config
+        tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
+        options = codegen.magic_tuple()[0], int(config.OPT), config.BOUNDSCHECK, source_digest(__name__)
+        described = fingerprint(self._function), [_described(kind) for kind in signature], tools, options
+        return f"{self._function.__name__}-{hashlib.sha256(repr(described).encode()).hexdigest()[:32]}"
+
+
+def _described(kind: Any) -> Any:
+    """A Numba type in full: the name of a named tuple's type leaves out its module and its fields."""
+    if isinstance(kind, types.BaseTuple):
+        return getattr(kind, "instance_class", None), getattr(kind, "fields", None), [*map(_described, kind)]
+    return str(kind)
+
+
+def _features(codegen: Any) -> set[str]:
+    """What code from this generator may use. A model of processor counts as a feature, since it implies some."""
+    _, model, features = codegen.magic_tuple()
+    return {model, *(name for name in features.split(",") if name.startswith("+"))} - {"generic"}
+
+
+@cache
+def _announce_compiling() -> None:
+    logger.info("Compiling kernels for this machine. Later runs reuse them.")
 
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
@@ -100,39 +151,3 @@ def select(_: Any, condition: Any, yes: Any, no: Any) -> Built:
         return chosen
 
     return types.int64(types.boolean, types.int64, types.int64), emit
-
-
-@cache
-def _kernel_folder() -> str:
-    """A folder that only this user can write (cached kernels are pickles), or "" if there is none."""
-    package = Path(__file__).parents[1]
-    # Numba misses edits to a callee in another file, so the folder is named after all the kernels' source.
-    sources = [path for pattern in _SOURCES for path in sorted(package.glob(pattern))]
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-    user = os.getuid() if hasattr(os, "getuid") else 0
-    for root in (cache_folder, lambda: Path(tempfile.gettempdir())):
-        with suppress(OSError):
-            folder = root() / f"textcnn-kernels-{user}"
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            status = folder.lstat()
-            private = os.name == "nt" or (status.st_uid == user and not status.st_mode & 0o077)
-            if private and os.access(folder, os.W_OK):
-                return str(folder / version)
-    return ""
-
-
-class _Announcer(event.Listener):
-    """Says once that kernels are being compiled. Numba sends no event for a kernel that it finds on disk."""
-
-    announced = False
-
-    def on_start(self, event: event.Event) -> None:
-        if not self.announced and event.data["dispatcher"].py_func.__module__.startswith("textcnn."):
-            self.announced = True
-            logger.info("Compiling kernels for this machine. Later runs reuse them.")
-
-    def on_end(self, event: event.Event) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
