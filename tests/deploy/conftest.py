@@ -1,5 +1,6 @@
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -22,6 +23,15 @@ def examples(model_path, tmp_path, monkeypatch):
     return of
 
 
+@pytest.fixture
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            return listener.getsockname()[1]
+
+    return find
+
+
 @dataclass
 class Server:
     process: subprocess.Popen
@@ -34,8 +44,8 @@ class Server:
 
 
 @contextmanager
-def _serving(*arguments, workers=1, **options):
-    command = [sys.executable, "-m", "textcnn", "serve", *map(str, arguments), "--port=0", f"--workers={workers}"]
+def _serving(*arguments, workers=1, port=0, **options):
+    command = [sys.executable, "-m", "textcnn", "serve", *map(str, arguments), f"--port={port}", f"--workers={workers}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options) as process:
         try:
             log = ""

@@ -7,15 +7,18 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+import tracemalloc
 from dataclasses import replace
 
 import httpx
 import pytest
+import uvicorn
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from support import textcnn, tickets
 
-from textcnn.deploy.server import create_app, middleware
+from textcnn.deploy.server import create_app, middleware, protocol
 from textcnn.deploy.server.messages import MAX_BODY_BYTES, MAX_TEXT_CHARACTERS, MAX_TEXTS
 from textcnn.explain.explanation import explain
 from textcnn.model import Model
@@ -70,6 +73,7 @@ def test_top_k_and_the_threshold(server, classifier):
 def test_explanations_are_those_of_python(server, classifier, text, label):
     reply = server.client.post("/explain", json={"text": text, "label": label}).json()
     assert "".join(piece["text"] for piece in reply.pop("pieces")) == text
+    assert reply.pop("truncated_at") is None
     assert reply == {"model": fingerprint(classifier.model_), **explain(classifier.model_, text, label).to_json()}
 
 
@@ -101,7 +105,7 @@ def test_requests_that_share_a_call_get_their_own_answers(classifier, monkeypatc
 
     alone, together = in_process(classifier.model_, scenario)
     assert [reply.json() for reply in together] == [reply.json() for reply in alone]
-    assert 2 <= len(calls) < 10
+    assert len(calls) < 20  # Ten are for the queries with no texts.
 
 
 def test_a_failure_of_the_model_leaves_no_request_waiting(classifier, monkeypatch):
@@ -182,6 +186,87 @@ def test_a_stalled_body_times_out(classifier, monkeypatch):
     assert in_process(classifier.model_, lambda client: client.post("/predict", content=stalled())).status_code == 408
 
 
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        *[(host, 200) for host in ("localhost:8000", "LOCALHOST.", "app.localhost", "127.0.0.1", "[::1]:80")],
+        *[(host, 400) for host in ("example.com:8000", "localhost.example.com", "127.0.0.1.example.com")],
+    ],
+)
+def test_on_loopback_a_name_that_could_be_rebound_is_refused(server, host, status):
+    headers = {"Host": host, "X-Forwarded-For": "127.0.0.1", "X-Forwarded-Host": "localhost"}  # A page can set these.
+    assert server.client.post("/predict", json={"texts": ["a"]}, headers=headers).status_code == status
+    assert server.client.get("/", headers=headers).status_code == status
+
+
+def test_beyond_its_memory_budget_a_worker_answers_503_until_work_ends(classifier):
+    async def scenario(client):
+        burst = await asyncio.gather(*(client.post("/embed", json={"texts": TEXTS}) for _ in range(100)))
+        return burst, await client.post("/embed", json={"texts": TEXTS})
+
+    burst, later = in_process(classifier.model_, scenario)
+    refused = [reply for reply in burst if reply.status_code != 200]
+    assert 0 < len(refused) < 50 and {(each.status_code, each.headers["Retry-After"]) for each in refused} == {
+        (503, "1")
+    }
+    assert later.status_code == 200
+
+
+@pytest.fixture(scope="module")
+def impatient(classifier):
+    """The address of a server in this process that waits only briefly for a client, and its open connections."""
+    with pytest.MonkeyPatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as listener:
+        patch.setattr(protocol, "MAX_HEADER_SECONDS", 0.5)
+        patch.setattr(protocol, "MAX_UNREAD_SECONDS", 0.5)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        config = uvicorn.Config(create_app(classifier.model_), http=protocol.BoundedProtocol, log_config=None)
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        yield listener.getsockname(), server.server_state.connections
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /pre", b"GET /health HTTP/1.1\r\nHost: a\r\n\r\nGET / HTTP/1.1\r\nA: "])
+def test_a_connection_that_never_finishes_its_headers_is_closed(impatient, sent):
+    with socket.create_connection(impatient[0]) as connection, pytest.raises(ConnectionError):
+        connection.sendall(sent)
+        for _ in range(200):  # Blank lines may precede a request, and the other two can go on with letters.
+            time.sleep(0.05)
+            connection.sendall(b"a" if sent else b"\r\n")
+
+
+def test_endless_headers_are_cut_off(server):
+    with socket.create_connection(server.address, timeout=5) as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"GET / HTTP/1.1\r\nA: " + b"a" * 30_000_000)
+
+
+def test_a_slow_body_is_not_taken_for_slow_headers(impatient):
+    def body():
+        time.sleep(0.8)
+        yield b'{"texts": []}'
+
+    assert httpx.post("http://{}:{}/predict".format(*impatient[0]), content=body(), trust_env=False).status_code == 200
+
+
+def test_an_answer_that_nobody_reads_is_never_built_whole_and_its_connection_is_closed(impatient):
+    (address, connections), body = impatient, json.dumps({"texts": ["my refund"] * MAX_TEXTS}).encode()
+    whole = len(httpx.post("http://{}:{}/embed".format(*address), content=body, trust_env=False).content)
+    with socket.create_connection(address, timeout=60) as connection:
+        tracemalloc.start()
+        try:
+            connection.sendall(b"POST /embed HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            assert connection.recv(12) == b"HTTP/1.1 200"
+            for _ in range(600):
+                time.sleep(0.05 * bool(connections))
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert not connections
+    assert peak < whole / 2
+
+
 def test_workers_with_a_token_log_no_text_and_finish_requests_after_sigterm(serving, model_path):
     with serving(model_path, workers=2, env=os.environ | {"TEXTCNN_TOKEN": "sesame"}) as server:
         client, right = server.client, "Authorization: Bearer sesame"
@@ -190,6 +275,8 @@ def test_workers_with_a_token_log_no_text_and_finish_requests_after_sigterm(serv
             for given in (b"", b"Bearer sesam", b"Basic sesame", b"Bearer \xe9"):
                 assert client.post(f"{path}?{SECRET}", headers={"Authorization": given}).status_code == 401
             assert client.get("/openapi.json").json()["paths"][path]["post"]["security"]
+        assert client.get("/model").status_code == 401
+        client.headers["Host"] = "tickets.example.com"  # As a reverse proxy passes it on.
         client.headers["Authorization"] = "bearer sesame"
         assert client.post("/predict", json={"texts": [SECRET]}).status_code == 200
         assert client.post("/predict", json={"texts": SECRET}).status_code == 422
@@ -239,4 +326,4 @@ def test_schemathesis_finds_no_departure_from_the_description(server, tmp_path):
     result = subprocess.run(
         [*command, "--checks=all", "--max-examples=20", "--seed=0"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert result.returncode == 0 and "Tested: 4" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "Tested: 5" in result.stdout, result.stdout + result.stderr

@@ -1,4 +1,3 @@
-import os
 from typing import Annotated
 
 from typer import Option
@@ -11,9 +10,11 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 is every one.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     workers: Annotated[int, Option(min=1, help="Processes, each with its own copy of the model.")] = 1,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A host name that a reverse proxy passes on. Repeat for more.")
+    ] = None,
 ) -> None:
     """Answer over HTTP, with a page to try texts on. Set TEXTCNN_TOKEN to ask for a bearer token."""
     from textcnn.deploy import server
 
-    os.environ[server.MODEL_VARIABLE] = model_path  # Workers are new processes.
-    server.run(host, port, workers)
+    server.run(model_path, host, port, workers, allow_host or [])

@@ -1,6 +1,6 @@
 """What the server takes and gives, with its limits. The OpenAPI description is drawn from these."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
@@ -9,6 +9,10 @@ from textcnn.explain.explanation import Span
 
 MAX_BODY_BYTES = 8_000_000
 MAX_BODY_SECONDS = 30
+MAX_BYTES_IN_FLIGHT = 64_000_000
+MAX_HEADER_BYTES = 1_000_000
+MAX_HEADER_SECONDS = 10
+MAX_UNREAD_SECONDS = 30
 MAX_TEXTS = 10_000
 MAX_TEXT_CHARACTERS = 100_000
 MAX_TOP_K = 100
@@ -84,6 +88,16 @@ class Explained(TypedDict):
     probability: float
     spans: list[Span]
     pieces: list[Piece]
+    truncated_at: Annotated[int | None, Field(description="The first character that `max_length` left unread.")]
+
+
+class Description(TypedDict):
+    model: Fingerprint
+    name: Annotated[str | None, Field(description="The name of the model's file.")]
+    kind: Literal["single-label", "multi-label", "regression"]
+    labels: list[Label]
+    max_length: Annotated[int | None, Field(description="The tokens of a text that the model reads, if not all.")]
+    max_characters: Annotated[int, Field(description="The longest text that the server takes.")]
 
 
 class Health(TypedDict):

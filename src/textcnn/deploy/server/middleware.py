@@ -1,72 +1,113 @@
-"""From a request to a checked query, or to a 4xx that says why not."""
+"""The guards before the model: the Host header, the token, the body, and the memory that requests hold."""
 
 import asyncio
+import ipaddress
+import re
 import secrets
-from collections.abc import Awaitable, Callable
-from typing import Any, get_type_hints
+from collections.abc import Awaitable, Callable, Collection
+from typing import Annotated, TypeVar
 
-from fastapi import HTTPException, Request, Response
+from fastapi import HTTPException, Request, Security
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import ValidationError
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from textcnn.deploy.server.messages import MAX_BODY_BYTES, MAX_BODY_SECONDS
-from textcnn.errors import TextCNNError
+from textcnn.deploy.server.messages import MAX_BODY_BYTES, MAX_BODY_SECONDS, MAX_BYTES_IN_FLIGHT, Query
 
-Endpoint = Callable[[Any], Awaitable[bytes]]  # From its parameter `query` to JSON.
+AnyQuery = TypeVar("AnyQuery", bound=Query)
+
+_BYTES_PER_REQUEST = 16_000  # About what the objects of an open request take.
+_RESERVE = "textcnn.reserve"
 
 
-class Intake:
-    """Middleware that answers a POST to one of `endpoints`, which FastAPI only describes.
+class HostCheck:
+    """Refuses names that a web page could have pointed at this machine (DNS rebinding). Addresses cannot be."""
 
-    FastAPI's own handler would read the body before looking at the token, and echo the texts in errors. Its routing
-    and its dependency solver also take as long as a prediction.
-    """
-
-    def __init__(self, app: ASGIApp, endpoints: dict[str, Endpoint], token: str | None) -> None:
-        self._app, self._token = app, token
-        self._routes = {path: (get_type_hints(endpoint)["query"], endpoint) for path, endpoint in endpoints.items()}
+    def __init__(self, app: ASGIApp, allowed: Collection[str]) -> None:
+        self._app, self._allowed = app, {"localhost", *map(_without_port, allowed)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"].removeprefix(scope.get("root_path", "")) if scope.get("method") == "POST" else None
-        if path not in self._routes:
-            return await self._app(scope, receive, send)
+        app = self._app
+        if scope["type"] == "http" and not self._accepts(_without_port(Headers(scope=scope).get("host", "localhost"))):
+            detail = "This host name is not allowed. Start the server with --allow-host NAME, or with a token."
+            app = JSONResponse({"detail": detail}, 400)
+        await app(scope, receive, send)
+
+    def _accepts(self, name: str) -> bool:
         try:
-            answer = await self._answer(Request(scope, receive), *self._routes[path])
-            response = Response(answer, media_type="application/json")
-        except HTTPException as refusal:
-            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
-        await response(scope, receive, send)
+            return name in self._allowed or name.endswith(".localhost") or bool(ipaddress.ip_address(name.strip("[]")))
+        except ValueError:
+            return False
 
-    async def _answer(self, request: Request, query_type: Any, endpoint: Endpoint) -> bytes:
-        if self._token:
-            _check_token(request, self._token)
+
+def _without_port(host: str) -> str:
+    return re.sub(r"\.?(:\d+)?$", "", host.strip().lower())
+
+
+class MemoryBudget:
+    """Counts the bytes that requests `reserve`, until their answers are sent."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app, self._in_flight = app, 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        own = 0
+
+        def take(size: int) -> None:
+            nonlocal own
+            if self._in_flight + size > MAX_BYTES_IN_FLIGHT:
+                raise HTTPException(503, "The server is busy. Try again in a second.", {"Retry-After": "1"})
+            own += size
+            self._in_flight += size
+
+        scope[_RESERVE] = take
         try:
-            return await endpoint(query_type.model_validate_json(await _body(request)))
-        except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            place = ".".join(map(str, first["loc"])) or "body"
-            raise HTTPException(422, f"{place:.60}: {first['msg']}.") from None
-        except TextCNNError as error:
-            raise HTTPException(422, str(error)) from None
+            await self._app(scope, receive, send)
+        finally:
+            self._in_flight -= own
 
 
-def _check_token(request: Request, token: str) -> None:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode("latin-1"), token.encode()):
-        message = "The token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'."
-        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+def reserve(request: Request, size: int) -> None:
+    """Refuse the request with 503 if the worker cannot spare so many more bytes."""
+    request.scope[_RESERVE](size)
+
+
+def token_check(token: str) -> Callable[..., Awaitable[None]]:
+    """A dependency that refuses a request without the bearer token."""
+
+    async def check(
+        given: Annotated[HTTPAuthorizationCredentials | None, Security(HTTPBearer(auto_error=False))],
+    ) -> None:
+        if not (given and secrets.compare_digest(given.credentials.encode("latin-1"), token.encode())):
+            message = "The token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'."
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+    return check
+
+
+async def read_query(request: Request, kind: type[AnyQuery]) -> AnyQuery:
+    """A body parameter would not do: FastAPI reads it before it checks the token, and repeats the texts in errors."""
+    try:
+        return kind.model_validate_json(await _body(request))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"])) or "body"
+        raise HTTPException(422, f"{place:.60}: {first['msg']}.") from None
 
 
 async def _body(request: Request) -> bytearray:
     body = bytearray()
     _check_size(int(request.headers.get("content-length", 0)))
+    reserve(request, _BYTES_PER_REQUEST)
     try:
         async with asyncio.timeout(MAX_BODY_SECONDS):
             async for chunk in request.stream():
+                _check_size(len(body) + len(chunk))
+                reserve(request, len(chunk))
                 body += chunk
-                _check_size(len(body))
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive within {MAX_BODY_SECONDS} seconds.") from None
     except ClientDisconnect:

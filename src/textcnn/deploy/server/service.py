@@ -1,14 +1,23 @@
 """The model's answers as JSON, computed so that the event loop stays free."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
+from fastapi import Response
+from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
-from textcnn.deploy.server.messages import ExplainQuery, Prediction, PredictQuery, Texts
+from textcnn.deploy.server.messages import (
+    MAX_TEXT_CHARACTERS,
+    Description,
+    ExplainQuery,
+    Prediction,
+    PredictQuery,
+    Texts,
+)
 from textcnn.explain.explanation import explain
 from textcnn.model import Model
 from textcnn.model.file import fingerprint
@@ -17,7 +26,17 @@ from textcnn.model.file import fingerprint
 _SMALL_TEXTS, _SMALL_CHARACTERS = 16, 2000
 # Larger ones take turns on one thread, a slice at a time: building and writing a slice's JSON holds the GIL.
 _SLICE_TEXTS = 128
+_ANSWER_BYTES_PER_TEXT = 8000  # About the JSON of a sentence vector, or of 100 labels.
+_EXPLANATION_BYTES_PER_CHARACTER = 50
+_JSON = "application/json"
 _Waiting = tuple[list[str], list[Prediction]]  # A query's texts, and where their predictions go.
+
+
+def answer_bytes(query: Texts | ExplainQuery) -> int:
+    """About how much of its answer a query holds at a time."""
+    if isinstance(query, ExplainQuery):
+        return len(query.text) * _EXPLANATION_BYTES_PER_CHARACTER
+    return min(len(query.texts), _SLICE_TEXTS) * _ANSWER_BYTES_PER_TEXT
 
 
 class Service:
@@ -32,43 +51,63 @@ class Service:
         self._embeddings([sample])
         self._explanation(ExplainQuery(text=sample, label=None))
 
-    async def predict(self, query: PredictQuery) -> bytes:
-        """Each text's label and confidence."""
+    def description(self, name: str | None) -> Description:
+        labels = self.model.labels
+        return {
+            "model": self.fingerprint,
+            "name": name,
+            "kind": "multi-label" if labels.multi_label else "single-label",
+            "labels": labels.array.tolist(),
+            "max_length": self.model.settings.max_length,
+            "max_characters": MAX_TEXT_CHARACTERS,
+        }
+
+    async def predict(self, query: PredictQuery) -> Response:
         texts, options = query.texts, (query.top_k, query.min_confidence)
         if not 0 < len(texts) <= _SMALL_TEXTS or sum(map(len, texts)) > _SMALL_CHARACTERS:
             return await self._in_slices("predictions", self._predictions, texts, *options)
-        return to_json({"model": self.fingerprint, "predictions": await self._in_company(texts, options)})
+        answer = {"model": self.fingerprint, "predictions": await self._batched(texts, options)}
+        return Response(to_json(answer), media_type=_JSON)
 
-    async def embed(self, query: Texts) -> bytes:
-        """Each text's sentence vector."""
+    async def embed(self, query: Texts) -> Response:
         return await self._in_slices("embeddings", self._embeddings, query.texts)
 
-    async def explain(self, query: ExplainQuery) -> bytes:
-        """The phrases behind one label of one text."""
-        return await asyncio.wrap_future(self._thread.submit(self._explanation, query))
+    async def explain(self, query: ExplainQuery) -> Response:
+        return Response(await asyncio.wrap_future(self._thread.submit(self._explanation, query)), media_type=_JSON)
 
-    async def _in_company(self, texts: list[str], options: tuple[int, float]) -> list[Prediction]:
+    async def _batched(self, texts: list[str], options: tuple[int, float]) -> list[Prediction]:
         """Small queries that arrive in one turn of the loop share one call of the model, made by the first to wake."""
         own: list[Prediction] = []
-        company = self._waiting.setdefault(options, [])
-        company.append((texts, own))
+        batch = self._waiting.setdefault(options, [])
+        batch.append((texts, own))
         try:
             await asyncio.sleep(0)
         finally:
             self._waiting.pop(options, None)
         if not own:
-            predictions = iter(self._predictions([text for theirs, _ in company for text in theirs], *options))
-            for theirs, answer in company:
+            predictions = iter(self._predictions([text for theirs, _ in batch for text in theirs], *options))
+            for theirs, answer in batch:
                 answer += islice(predictions, len(theirs))
         return own
 
-    async def _in_slices(self, key: str, function: Callable[..., list], texts: list[str], *options: Any) -> bytes:
+    async def _in_slices(self, key: str, function: Callable[..., list], texts: list[str], *options: Any) -> Response:
+        """Each slice is computed once the client has taken the one before, so a long answer is never held whole."""
+
         def items(start: int) -> bytes:
             return to_json(function(texts[start : start + _SLICE_TEXTS], *options))[1:-1]
 
-        starts = range(0, len(texts), _SLICE_TEXTS)
-        parts = [await asyncio.wrap_future(self._thread.submit(items, start)) for start in starts]
-        return b'{"model":"%s","%s":[%s]}' % (self.fingerprint.encode(), key.encode(), b",".join(parts))
+        async def parts(opening: bytes) -> AsyncIterator[bytes]:
+            yield opening
+            for start in range(_SLICE_TEXTS, len(texts), _SLICE_TEXTS):
+                yield b"," + await asyncio.wrap_future(self._thread.submit(items, start))
+            yield b"]}"
+
+        # The first slice comes before the status, so that a bad option still gets its 422.
+        first = await asyncio.wrap_future(self._thread.submit(items, 0))
+        opening = b'{"model":"%s","%s":[%s' % (self.fingerprint.encode(), key.encode(), first)
+        if len(texts) <= _SLICE_TEXTS:
+            return Response(opening + b"]}", media_type=_JSON)
+        return StreamingResponse(parts(opening), media_type=_JSON)
 
     def _predictions(self, texts: list[str], top_k: int, min_confidence: float) -> list[Prediction]:
         decisions = self.model.decide(texts, top_k, min_confidence, n_jobs=1)
@@ -92,4 +131,11 @@ class Service:
 
     def _explanation(self, query: ExplainQuery) -> bytes:
         explanation = explain(self.model, query.text, query.label)
-        return to_json({"model": self.fingerprint, **explanation.to_json(), "pieces": explanation.pieces()})
+        extras = {"pieces": explanation.pieces(), "truncated_at": self._truncated_at(query.text)}
+        return to_json({"model": self.fingerprint, **explanation.to_json(), **extras})
+
+    def _truncated_at(self, text: str) -> int | None:
+        if not (limit := self.model.settings.max_length):
+            return None
+        places = self.model.tokenizer.library.encode(text).offsets
+        return places[limit - 1][1] if len(places) > limit else None
