@@ -13,7 +13,7 @@ from corpora import FILES, load, read
 from timing import best_of, row, run_sections
 
 from textcnn._utils.threads import serial_blas
-from textcnn.backends import Examples, Span, open_trainer
+from textcnn.backends import Examples, Steps, open_trainer
 from textcnn.settings import Settings
 from textcnn.training.dataset import training_rows
 from textcnn.training.recipe import starting_weights
@@ -33,7 +33,7 @@ def epoch():
 
     def ours(threads):
         trainer, steps = open_trainer(weights, examples, settings, threads), 8650 // 50
-        return lambda: trainer.run(Span(rng.permutation(8650), np.ones(steps), rng.integers(2**32, size=steps)))
+        return lambda: trainer.run(Steps(rng.permutation(8650), np.ones(steps), rng.integers(2**32, size=steps)))
 
     def theirs(tuned, bfloat16=False):
         network = peers.torch_network(weights, sparse=tuned)

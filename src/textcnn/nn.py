@@ -8,7 +8,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from textcnn.errors import TextCNNError, needs_extra
-from textcnn.model.model import EMPTY_DAMPING, EMPTY_LOGIT, Model, Origins
+from textcnn.heads import Sigmoid, Softmax
+from textcnn.heads.base import ALL_FAMILIAR, FAMILIARITY_UNIT, MIN_EVIDENCE
+from textcnn.model.model import Model, Origins
 from textcnn.ngrams.table import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM, Settings
@@ -24,7 +26,7 @@ with needs_extra("torch"):
 
 __all__ = ["Encoder", "TextCNN", "padded_ids"]
 
-Trained = TypeVar("Trained")  # A Model, or a fitted TextCNNClassifier.
+Trained = TypeVar("Trained")  # A Model, or a fitted estimator.
 
 
 class Encoder(nn.Module):
@@ -62,21 +64,21 @@ class Encoder(nn.Module):
         return ACTIVATE[self.activation](torch.cat(pooled, 1))
 
 
-class Votes(nn.Module):
-    """A trained model's n-gram votes. They were counted, not learned, so they are buffers."""
+class NgramScores(nn.Module):
+    """A trained model's n-gram weights. They are fitted apart from the network, so they are buffers."""
 
-    keys: Tensor  # int64 (n-grams + 1,), rising; the last is no n-gram's, and has no votes
-    classes: Tensor  # int16 (n-grams + 1, most votes)
-    votes: Tensor  # uint8, the same
+    keys: Tensor  # int64 (n-grams + 1,), rising; the last is no n-gram's, and has no weights
+    classes: Tensor  # int16 (n-grams + 1, most weights)
+    votes: Tensor  # uint8, the same: the weights
     scale: Tensor
 
     def __init__(self, ngrams: Ngrams, num_classes: int) -> None:
         super().__init__()
         self.num_classes = num_classes
-        lengths = np.append(ngrams.classes.lengths, 0)
+        classes, weights = ngrams.padded()
         self.register_buffer("keys", torch.tensor(np.append(ngrams.keys, np.iinfo(np.int64).max)))
-        self.register_buffer("classes", _padded(ngrams.classes.ids, lengths)[0].short())
-        self.register_buffer("votes", _padded(ngrams.votes, lengths)[0])
+        self.register_buffer("classes", torch.from_numpy(classes).short())
+        self.register_buffer("votes", torch.from_numpy(weights))
         self.register_buffer("scale", torch.tensor(ngrams.scale, dtype=torch.float32))
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
@@ -88,15 +90,15 @@ class Votes(nn.Module):
             ending = ending + digit * 2 ** (ID_BITS * back)  # The key of the n-gram that ends at each place.
             keys = (ending * (mask & (digit > 0))).sort(1).values.contiguous()
             found = torch.searchsorted(self.keys, keys)
-            first = keys != functional.pad(keys, (1, 0))[:, :-1]  # An n-gram votes once in a text.
-            votes = self.votes[found].long() * (first & (self.keys[found] == keys))[:, :, None]
-            totals = totals.scatter_add(1, self.classes[found].long().flatten(1), votes.flatten(1))
+            first = keys != functional.pad(keys, (1, 0))[:, :-1]  # An n-gram counts once in a text.
+            weights = self.votes[found].long() * (first & (self.keys[found] == keys))[:, :, None]
+            totals = totals.scatter_add(1, self.classes[found].long().flatten(1), weights.flatten(1))
         return totals.float() * self.scale / mask.sum(1, keepdim=True).clamp(min=1).sqrt()
 
     def ngrams(self) -> Ngrams:
-        keys, classes, votes = (buffer[:-1].cpu().numpy().copy() for buffer in (self.keys, self.classes, self.votes))
-        cast = votes > 0
-        return Ngrams(keys, Ragged.from_lengths(classes[cast], cast.sum(axis=1)), votes[cast], float(self.scale))
+        keys, classes, weights = (buffer[:-1].cpu().numpy().copy() for buffer in (self.keys, self.classes, self.votes))
+        used = weights > 0
+        return Ngrams(keys, Ragged.from_lengths(classes[used], used.sum(axis=1)), weights[used], float(self.scale))
 
 
 class TextCNN(nn.Module):
@@ -105,6 +107,8 @@ class TextCNN(nn.Module):
     `vectors`, (vocabulary_size, dim), are pretrained ones, which every variant but "rand" needs; given them, the
     default is "non-static". The `unknown` id is a zero vector that never learns. docs/pytorch.md has the rest.
     """
+
+    familiarity: Tensor  # int8: that of each token, with the last entry for all later ones
 
     def __init__(
         self,
@@ -140,7 +144,8 @@ class TextCNN(nn.Module):
         self.encoder = Encoder(start.shape[1], filter_widths, num_filters, activation, padding)
         self.dropout = nn.Dropout(dropout)
         self.output = None if num_classes is None else nn.Linear(self.encoder.out_features, num_classes)
-        self.votes: Votes | None = None
+        self.votes: NgramScores | None = None
+        self.register_buffer("familiarity", torch.tensor(ALL_FAMILIAR), persistent=False)
 
     def features(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
         """Sentence vectors, before dropout. ids, mask: (texts, length); where the mask is false, any id will do."""
@@ -155,10 +160,12 @@ class TextCNN(nn.Module):
             return features
         logits = self.output(features)
         order, mask = _tokens_first(mask, ids.shape, ids.device)
+        ids = ids.long().gather(1, order)
         if self.votes is not None:
-            logits = logits + self.votes(ids.long().gather(1, order), mask).to(logits.dtype)
-        damped = logits * EMPTY_DAMPING + EMPTY_LOGIT * self.multi_label
-        return torch.where(mask.any(1, keepdim=True), logits, damped)
+            logits = logits + self.votes(ids, mask).to(logits.dtype)
+        familiarity = self.familiarity[ids.clamp(0, len(self.familiarity) - 1)] * mask
+        mean = familiarity.sum(1, keepdim=True) / (FAMILIARITY_UNIT * mask.sum(1, keepdim=True).clamp(min=1))
+        return (Sigmoid if self.multi_label else Softmax).damped(logits, mean.clamp(MIN_EVIDENCE, 1).to(logits.dtype))
 
     @classmethod
     def from_model(cls, trained: Any) -> Self:
@@ -178,7 +185,9 @@ class TextCNN(nn.Module):
             arrays[f"encoder.banks.{bank}.weight"] = weights.filters[bank].transpose(1, 2, 0)
             arrays[f"encoder.banks.{bank}.bias"] = bias
         layer.load_state_dict(layer.state_dict() | {name: torch.tensor(array) for name, array in arrays.items()})
-        layer.votes = Votes(model.ngrams, weights.classes) if model.ngrams else None
+        layer.votes = NgramScores(model.ngrams, weights.classes) if model.ngrams else None
+        if len(model.familiarity) > 1:
+            layer.register_buffer("familiarity", torch.tensor(model.familiarity))
         return layer.eval()
 
     def to_model(self, like: Trained) -> Trained:
@@ -196,8 +205,8 @@ class TextCNN(nn.Module):
         }  # fmt: skip
         model = Model(
             old.tokenizer, weights, old.labels, replace(old.settings, **network), old.record,
-            None if self.votes is None else self.votes.ngrams(), old.thresholds, _origins(old, weights.vectors),
-            link=old.link,
+            None if self.votes is None else self.votes.ngrams(), old.head, _origins(old, weights.vectors),
+            familiarity=self.familiarity.cpu().numpy().copy(),
         )  # fmt: skip
         if isinstance(like, Model):
             return model  # type: ignore[return-value]
@@ -227,14 +236,10 @@ class TextCNN(nn.Module):
 def padded_ids(trained: Any, texts: Any) -> tuple[Tensor, Tensor]:
     """The texts' tokens as a model or fitted estimator sees them: int64 ids and a bool mask, both (texts, longest)."""
     tokens = Ragged.join(_model_of(trained).map_tokens(lambda tokens: tokens, texts, n_jobs=1))
-    return _padded(tokens.ids.astype(np.int64), tokens.lengths)
-
-
-def _padded(flat: np.ndarray, lengths: np.ndarray) -> tuple[Tensor, Tensor]:
-    mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
-    rows = np.zeros(mask.shape, flat.dtype)
-    rows[mask] = flat
-    return torch.from_numpy(rows), torch.from_numpy(mask)
+    mask = np.arange(tokens.lengths.max(initial=1)) < tokens.lengths[:, None]
+    ids = np.zeros(mask.shape, np.int64)
+    ids[mask] = tokens.ids
+    return torch.from_numpy(ids), torch.from_numpy(mask)
 
 
 def _checked(mask: Tensor | None, shape: torch.Size, device: torch.device) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -39,10 +39,6 @@ class Ragged:
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
-    def has_empty_row(self) -> bool:
-        return not len(self.ids) if len(self.offsets) == 2 else not self.lengths.all()  # One row is the hurried case.
-
-    @property
     def row_of_each(self) -> np.ndarray:
         """For each id, the row that holds it."""
         return np.repeat(np.arange(len(self)), self.lengths)
@@ -58,15 +54,33 @@ class Ragged:
     def take(self, rows: np.ndarray) -> "Ragged":
         return self.pieces(self.offsets[rows], self.lengths[rows])
 
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Where the ids of these rows lie, to take the same entries from an array that runs beside `ids`."""
+        return _runs(self.offsets[rows], self.lengths[rows])
+
     def cut(self, length: int) -> "Ragged":
         """The first `length` ids of each row."""
         return self.pieces(self.offsets[:-1], np.minimum(self.lengths, length))
 
     def pieces(self, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
         """New rows, each a run of `ids`."""
-        places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        places += np.arange(len(places))
-        return Ragged.from_lengths(self.ids[places], lengths)
+        return Ragged.from_lengths(self.ids[_runs(starts, lengths)], lengths)
+
+    def shared(self, sources: np.ndarray, limit: int) -> np.ndarray:
+        """bool (limit,): which ids occur in rows with at least two different `sources`, which are 0 or more."""
+        some_source, shared = np.full(limit, -1), np.zeros(limit, bool)
+        edges = np.searchsorted(self.offsets, np.arange(0, len(self.ids), 1 << 20)).tolist()
+        for first, last in pairwise([*edges, len(self)]):  # A million ids at a time, which bounds the memory.
+            part = self.span(first, last)
+            own = np.repeat(sources[first:last], part.lengths)
+            new = some_source[part.ids] < 0
+            some_source[part.ids[new]] = own[new]
+            shared[part.ids[some_source[part.ids] != own]] = True
+        return shared
+
+    @classmethod
+    def from_indicators(cls, matrix: np.ndarray) -> "Ragged":
+        return cls.from_lengths(matrix.nonzero()[1], np.count_nonzero(matrix, axis=1))
 
     def indicators(self, columns: int) -> np.ndarray:
         """bool (rows, columns): which ids each row holds."""
@@ -83,3 +97,9 @@ class Ragged:
             raise ValueError("Offsets must rise from 0 to the number of ids.")
         if len(ids) and ids.view(np.uint32).max() >= limit:
             raise ValueError(f"Ids must lie between 0 and {limit - 1}.")
+
+
+def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    places += np.arange(len(places))
+    return places

@@ -19,6 +19,35 @@ MAX_NGRAM = 3
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """The part of a preset that is not a parameter. The defaults here are the paper's way."""
+
+    scales_with_data: bool = False  # Dropout, the vectors' rate and the batch size follow the rows and classes.
+    filter_bound: float = 0.01  # Filters start uniform within this.
+    normalizes_vectors: bool = False  # Pretrained vectors are centred, and given one length and a wider spread.
+    ignores_korean_spacing: bool = False
+    keeps_rare_words: bool = True  # Also those of one text alone, which a reader of the model file could then see.
+    typo_copies: int = 0
+    max_dev_rows: float = math.inf
+    refit_rows: int = 0  # Up to so many rows, the model is trained again with its dev rows put back.
+
+
+RECIPES = {
+    "default": Recipe(
+        scales_with_data=True,
+        filter_bound=0.05,
+        normalizes_vectors=True,
+        ignores_korean_spacing=True,
+        keeps_rare_words=False,
+        typo_copies=3,
+        max_dev_rows=5000,
+        refit_rows=50_000,
+    ),
+    "paper": Recipe(),
+}
+
+
+@dataclass(frozen=True)
 class Settings:
     """The defaults here are the `default` preset for a small binary task. `None` leaves a value to `recipe.adapted`."""
 
@@ -53,7 +82,7 @@ class Settings:
     def of(cls, preset: str | None = None, *, classes: int = 2, rows: int = 0, **given: Any) -> "Settings":
         """A preset for this many classes and rows, with those of the given values that are not None."""
         settings = PRESETS[_checked("preset", preset or "default")]
-        if settings.preset == "default":
+        if settings.recipe.scales_with_data:
             # Two classes are soon overfitted; from 32 on, the network needs all its features and freer vectors.
             many = min(1.0, math.log2(classes / 2) / 4)
             ample = min(1.0, many + math.log2(max(1, rows / 10_000)) / 2)  # More rows are slower to overfit, too.
@@ -62,17 +91,25 @@ class Settings:
             # Larger batches are also faster, so large data gets them while an epoch keeps about a thousand steps.
             size = 128 if classes >= 256 or rows >= 120_000 else 64 if rows >= 60_000 else 32
             settings = replace(settings, batch_size=size)
-        given = {name: value for name, value in given.items() if value is not None}
-        if given.get("optimizer", settings.optimizer) != settings.optimizer:
-            given.setdefault("learning_rate", None)  # The two optimisers' rates differ a thousandfold.
-        settings = replace(settings, **given)
+        settings = settings.updated(**given)
         if settings.variant == "rand" and settings.vectors != "auto":
             raise TextCNNError(f"The variant 'rand' would ignore the vectors {settings.vectors!r}. Leave one out.")
         return settings
 
+    def updated(self, **given: Any) -> "Settings":
+        """With those of the given values that are not None."""
+        given = {name: value for name, value in given.items() if value is not None}
+        if given.get("optimizer", self.optimizer) != self.optimizer:
+            given.setdefault("learning_rate", None)  # The two optimisers' rates differ a thousandfold.
+        return replace(self, **given)
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.preset]
+
 
 _CHOICES = {
-    "preset": ("default", "paper"),
+    "preset": tuple(RECIPES),
     "variant": VARIANTS,
     "activation": ACTIVATIONS,
     "padding": PADDINGS,

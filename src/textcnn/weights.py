@@ -65,6 +65,6 @@ class Weights:
 
 
 def _is_finite(array: np.ndarray) -> bool:
-    if array.dtype == np.float16:  # NumPy's own test is ten times slower on halves. Infinity is 0x7C00, NaN above it.
+    if array.dtype == np.float16:  # NumPy's own test is ten times slower on float16. Infinity is 0x7C00, NaN above it.
         return bool(array.view(np.int16).max() < 0x7C00 and array.view(np.uint16).max() < 0xFC00)
     return bool(np.isfinite(array).all())

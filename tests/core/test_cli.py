@@ -123,9 +123,9 @@ def test_the_options_that_tuning_prints_repeat_its_model(data, tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
-def test_ctrl_c_saves_the_best_epoch_beside_the_old_model(data, tmp_path):
-    (tmp_path / "model.textcnn").write_text("old")
-    command = [*COMMAND, *map(str, ("train", data, "-o", tmp_path / "model.textcnn", *QUICK, "--epochs", 5000))]
+def test_ctrl_c_saves_the_best_epoch_beside_the_old_model(data, model_path, tmp_path):
+    (tmp_path / "model.textcnn").write_bytes(model_path.read_bytes())
+    command = [*COMMAND, *map(str, ("train", data, "-o", tmp_path / "model.textcnn", *QUICK, "--epochs", 30_000))]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
@@ -133,7 +133,7 @@ def test_ctrl_c_saves_the_best_epoch_beside_the_old_model(data, tmp_path):
         process.send_signal(signal.SIGINT)
         assert "model-interrupted.textcnn" in process.stderr.read()
     assert process.returncode == 130
-    assert (tmp_path / "model.textcnn").read_text() == "old"
+    assert (tmp_path / "model.textcnn").read_bytes() == model_path.read_bytes()
     assert load(tmp_path / "model-interrupted.textcnn").score(*tickets(seed=1)) > 0.9
 
 

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from textcnn._utils.float16 import widened
-from textcnn.backends import Examples, Span
+from textcnn.backends import Examples, Steps
 from textcnn.backends.cpu import scorer
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.trainer import CpuTrainer
 from textcnn.backends.precision import sixteen_bits
-from textcnn.heads.link import Link
-from textcnn.heads.ranking import probabilities_of, ranked
+from textcnn.heads import Softmax
 from textcnn.ragged import Ragged
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS, Settings
 
@@ -33,7 +32,7 @@ def generated(rng, weights, rows=17, multi_label=False):
 
 def span_of(rng, rows, size, rate):
     steps = -(-rows // size)
-    return Span(
+    return Steps(
         rng.permutation(rows), rate * rng.uniform(0.5, 1, steps), rng.integers(2**32, size=steps, dtype=np.uint32)
     )
 
@@ -46,8 +45,8 @@ def check_steps(weights, recipe, rng, multi_label=False, threads=1):
         Dense(weights, 1 + (recipe.variant == "multichannel")),
     )
     size = recipe.batch_size  # Two spans, so that the state has to carry over.
-    loss = trainer.run(Span(span.order[: 2 * size], span.rates[:2], span.seeds[:2]))
-    loss += trainer.run(Span(span.order[2 * size :], span.rates[2:], span.seeds[2:]))
+    loss = trainer.run(Steps(span.order[: 2 * size], span.rates[:2], span.seeds[:2]))
+    loss += trainer.run(Steps(span.order[2 * size :], span.rates[2:], span.seeds[2:]))
     expected_loss, bound = dense.train(examples, span, recipe)
     assert bound
     assert loss == pytest.approx(expected_loss, rel=1e-4)
@@ -174,7 +173,7 @@ def test_bad_rows_never_reach_a_kernel():
     trainer = CpuTrainer(weights, examples, Settings(batch_size=64))
     for order in ([17], [-1], [examples.tokens.lengths.argmax()] * 60):
         with pytest.raises(ValueError, match=r"[Rr]ows"):
-            trainer.run(Span(np.array(order), np.ones(1), np.zeros(1, np.uint32)))
+            trainer.run(Steps(np.array(order), np.ones(1), np.zeros(1, np.uint32)))
 
 
 def test_kernels_compiled_for_a_plain_processor_give_the_same_results():
@@ -193,9 +192,10 @@ def test_every_finite_half_is_widened_exactly():
 @pytest.mark.parametrize("top_k", [1, 3, 9, 12])
 def test_softmax_and_ranking_are_scipys_and_a_stable_sorts(top_k):
     logits = np.random.default_rng(0).integers(-3, 4, (200, 9)).astype(np.float32) * 7 + 1000  # With many ties.
-    probabilities = probabilities_of(logits, False, Link())
+    probabilities = Softmax().probabilities(logits)
     np.testing.assert_allclose(probabilities, softmax(logits.astype(np.float64), axis=1), rtol=1e-6)
-    best, confidence, answered = ranked(probabilities, np.arange(201) // 2, top_k, 0.6)
+    decisions = Softmax().decisions(probabilities, Ragged.from_lists([[], [1]] * 100), top_k, 0.6)
+    best, confidence, answered = decisions.best, decisions.confidence, decisions.answered
     np.testing.assert_array_equal(best, np.argsort(-probabilities, kind="stable")[:, :top_k])
     np.testing.assert_array_equal(confidence, np.take_along_axis(probabilities, best, 1))
     np.testing.assert_array_equal(answered, (np.arange(200) % 2 == 1) & (probabilities.max(axis=1) >= 0.6))

@@ -30,7 +30,7 @@ def resealed(tensors):
     """A file that is wrong in itself, with the right checksum."""
     tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items() if name != "checksum"}
     return safetensors.numpy.save(
-        tensors | {"checksum": np.frombuffer(file._checksum(tensors), np.uint8)}, {"textcnn": "1"}
+        tensors | {"checksum": np.frombuffer(file._checksum(tensors), np.uint8)}, {"textcnn": "2"}
     )
 
 
@@ -76,7 +76,7 @@ def test_the_message_says_what_is_wrong_with_a_file(model_path, tmp_path):
         assert "truncated" in refusal(path, content[:size])
     for foreign in (b"text,label\n" * 9, b"one", pickle.dumps([1] * 50), safetensors.numpy.save({"a": np.ones(3)})):
         assert "not a textcnn model" in refusal(path, foreign)
-    assert "newer" in refusal(path, content.replace(b'"textcnn":"1"', b'"textcnn":"2"'))
+    assert "newer" in refusal(path, content.replace(b'"textcnn":"2"', b'"textcnn":"3"'))
     assert "corrupt" in refusal(path, content[:-9] + b"?" + content[-8:])
     assert "corrupt" in refusal(path, (2**60).to_bytes(8, "little") + content[8:])
     with pytest.raises(TextCNNError, match="Cannot read"):

@@ -10,10 +10,9 @@ from sklearn.metrics import f1_score
 from support import CUES, FILLER, SMALL, tickets
 
 from textcnn import TextCNNClassifier, TextCNNError
-from textcnn.backends import Examples
 from textcnn.evaluation import metrics
 from textcnn.explain.explanation import explain
-from textcnn.heads.link import Link
+from textcnn.heads import Sigmoid, Softmax
 from textcnn.model import load_model, save_model
 from textcnn.model.file import fingerprint
 from textcnn.ragged import Ragged
@@ -21,14 +20,19 @@ from textcnn.settings import Settings
 from textcnn.targets import as_targets
 from textcnn.text.strings import as_texts
 from textcnn.training import augmentation, loop, tuning
-from textcnn.training.calibration import blend_for, thresholds_for
+from textcnn.training.calibration import HeldOut, calibration_for, thresholds_for
 from textcnn.training.dataset import training_rows
-from textcnn.training.fit import Interrupted, fit, seeded_embedding
+from textcnn.training.fit import Interrupted, fit
+from textcnn.training.initial import seeded_embedding
 from textcnn.training.loop import Job
 from textcnn.training.splits import dev_rows, duplicate_groups, fold_of_each
 
 TEST = tickets(600, seed=1)
 TINY = Settings(variant="rand", embedding_dim=16, num_filters=12)
+
+
+def held_out(logits, ngram_scores, labels):
+    return HeldOut(logits, ngram_scores, as_targets(labels), np.ones(len(labels), np.float32))
 
 
 def flipped(labels, share, rng):
@@ -128,16 +132,22 @@ def test_splits_keep_duplicates_together_and_every_class_in_training(seed):
 def test_a_second_run_that_starts_early_gives_the_same_model_whichever_epoch_wins(monkeypatch, scores):
     on_dev, turns = loop._on_dev, cycle(scores)
     monkeypatch.setattr(loop, "_on_dev", lambda *given: (on_dev(*given)[0], next(turns)))
-    one, two = (TextCNNClassifier(**SMALL, epochs=3, n_jobs=threads).fit(*tickets()).model_ for threads in (1, 2))
+    one, two = (TextCNNClassifier(**SMALL, epochs=3, n_jobs=threads).fit(*tickets(2400)).model_ for threads in (1, 2))
     assert one.record.best_epoch == 1 + np.argmax(scores)
     assert fingerprint(one) == fingerprint(two)
 
 
 def test_dev_rows_are_trained_on_in_the_end():
-    texts, labels = [f"word{n}" for n in range(100)], np.arange(100) % 2
-    model = TextCNNClassifier(**SMALL, ngrams=0).fit(texts, labels).model_
-    assert model.record.dev_rows == 10
-    assert len(model.origins.ids) == 100
+    letters, labels = [chr(0x4E00 + n) for n in range(2500)], np.arange(2500) % 2
+    model = TextCNNClassifier(**SMALL, ngrams=0, epochs=9).fit([2 * letter for letter in letters], labels).model_
+    assert model.record.dev_rows == 250
+    assert {model.tokenizer.pieces[token] for token in model.origins.ids} == set(letters)
+
+
+@pytest.mark.parametrize(("rows", "dev_rows"), [(96, 96), (600, 240), (1500, 300), (3000, 300)])
+def test_small_data_is_calibrated_on_folds(rows, dev_rows):
+    model = TextCNNClassifier(**SMALL, epochs=1).fit(*tickets(rows)).model_
+    assert model.record.dev_rows == pytest.approx(dev_rows, rel=0.05)
 
 
 def test_confidence_is_honest_with_a_fifth_of_the_labels_flipped():
@@ -151,64 +161,63 @@ def test_confidence_is_honest_with_a_fifth_of_the_labels_flipped():
 @pytest.mark.parametrize("noise", [0, 0.03, 0.25])
 def test_much_label_noise_is_measured_and_a_little_is_left_to_the_temperature(noise):
     rng = np.random.default_rng(0)
-    logits, votes = rng.normal(0, 8, (2, 20_000, 6)).astype(np.float32)
-    drawn = (logits / 2 + 0.3 * votes + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    labels = Ragged.from_lists(np.where(rng.random(20_000) < noise, rng.integers(6, size=20_000), drawn)[:, None])
-    blend = blend_for(logits, votes, Examples(labels, labels, np.ones(len(labels), np.float32)))
-    assert blend.link.noise == pytest.approx(noise if noise > 0.1 else 0, rel=0.05)
-    assert ((blend.temperature, blend.vote_weight) == pytest.approx((2, 0.3), rel=0.07)) == (noise != 0.03)
+    logits, ngram_scores = rng.normal(0, 8, (2, 20_000, 6)).astype(np.float32)
+    drawn = (logits / 2 + 0.3 * ngram_scores + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    labels = np.where(rng.random(20_000) < noise, rng.integers(6, size=20_000), drawn)
+    calibration = calibration_for(held_out(logits, ngram_scores, labels))
+    assert calibration.head.noise == pytest.approx(noise if noise > 0.1 else 0, rel=0.05)
+    assert ((calibration.temperature, calibration.ngram_weight) == pytest.approx((2, 0.3), rel=0.07)) == (noise != 0.03)
 
 
 def test_label_noise_evens_probabilities_in_every_answer_and_is_saved(classifier, tmp_path):
     texts, clean = ["", *TEST[0][:20]], classifier.model_
-    save_model(replace(clean, link=Link(noise=0.3)), tmp_path / "noisy")
+    save_model(replace(clean, head=Softmax(noise=0.3)), tmp_path / "noisy")
     noisy, expected = load_model(tmp_path / "noisy"), 0.7 * clean.probabilities(texts) + 0.1
     np.testing.assert_allclose(noisy.probabilities(texts), expected, rtol=1e-6)
     np.testing.assert_allclose(noisy.decide(texts).confidence[:, 0], expected.max(axis=1), rtol=1e-6)
     assert explain(noisy, texts[1]).probability == pytest.approx(expected[1].max())
 
 
-def test_the_blend_and_thresholds_recover_what_made_the_labels():
+def test_the_calibration_and_thresholds_recover_what_made_the_labels():
     rng = np.random.default_rng(0)
-    logits, votes = rng.normal(0, 3, (2, 20_000, 3)).astype(np.float32)
-    truth = logits / 2.5 + 0.3 * votes - 1
+    logits, ngram_scores = rng.normal(0, 3, (2, 20_000, 3)).astype(np.float32)
+    truth = logits / 2.5 + 0.3 * ngram_scores - 1
     chosen = rng.random(truth.shape) < 1 / (1 + np.exp(-truth))
-    labels = Ragged.from_lists([np.flatnonzero(row) for row in chosen])
-    dev = Examples(labels, labels, np.ones(len(labels), np.float32), multi_label=True)
-    blend = blend_for(logits, votes, dev)
-    assert (blend.temperature, blend.vote_weight, blend.shift) == pytest.approx((2.5, 0.3, -1), rel=0.05)
-    assert blend.link == Link()
+    calibration = calibration_for(held_out(logits, ngram_scores, chosen))
+    assert (calibration.temperature, calibration.ngram_weight, calibration.shift) == pytest.approx(
+        (2.5, 0.3, -1), rel=0.05
+    )
+    assert calibration.head.exponent == 0
     # For calibrated probabilities the best threshold is half of the best F1 (Lipton et al., 2014).
-    thresholds = thresholds_for(expit(truth), dev)
+    thresholds = thresholds_for(expit(truth), Ragged.from_indicators(chosen))
     np.testing.assert_allclose(
         thresholds, f1_score(chosen, 1 / (1 + np.exp(-truth)) >= thresholds, average=None) / 2, atol=0.04
     )
 
 
-def with_rivalry(logits, gain, rivalry):
-    pulls = np.logaddexp(0, logits.astype(float))
-    return 1 - np.exp(-gain * pulls / (1 + pulls.sum(axis=1, keepdims=True)) ** rivalry)
+def competing(logits, gain, exponent):
+    scores = np.logaddexp(0, logits.astype(float))
+    return 1 - np.exp(-gain * scores / (1 + scores.sum(axis=1, keepdims=True)) ** exponent)
 
 
-def test_rivalry_between_labels_is_measured():
+def test_competition_between_labels_is_measured():
     rng = np.random.default_rng(0)
-    logits, votes = rng.normal(0, 6, (2, 20_000, 5)).astype(np.float32)
-    truth = with_rivalry(logits / 2 + 0.3 * votes - 1, 2.5, 0.7)
+    logits, ngram_scores = rng.normal(0, 6, (2, 20_000, 5)).astype(np.float32)
+    truth = competing(logits / 2 + 0.3 * ngram_scores - 1, 2.5, 0.7)
     chosen = rng.random(logits.shape) < truth
-    labels = Ragged.from_lists([np.flatnonzero(row) for row in chosen])
-    blend = blend_for(logits, votes, Examples(labels, labels, np.ones(len(labels), np.float32), multi_label=True))
-    assert (blend.link.gain, blend.link.rivalry) == pytest.approx((2.5, 0.7), rel=0.1)
-    np.testing.assert_allclose(blend.probabilities(logits, votes, True), truth, atol=0.03)
-    assert expit(blend.of(logits, votes)).mean() == pytest.approx(chosen.mean(), abs=0.002)
+    calibration = calibration_for(dev := held_out(logits, ngram_scores, chosen))
+    assert (calibration.head.gain, calibration.head.exponent) == pytest.approx((2.5, 0.7), rel=0.1)
+    np.testing.assert_allclose(calibration.probabilities(dev), truth, atol=0.03)
+    assert expit(calibration.logits(dev)).mean() == pytest.approx(chosen.mean(), abs=0.002)
 
 
-@pytest.mark.parametrize("link", [Link(), Link(gain=2.5, rivalry=0.7, slope=1.3, shift=2)])
-def test_rivalry_shapes_probabilities_in_every_answer_and_is_saved(multi_label_classifier, tmp_path, link):
+@pytest.mark.parametrize("head", [Sigmoid(), Sigmoid(gain=2.5, exponent=0.7, slope=1.3, shift=2)])
+def test_the_exponent_shapes_probabilities_in_every_answer_and_is_saved(multi_label_classifier, tmp_path, head):
     texts = ["", "refund my parcel", *TEST[0][:20]]
-    save_model(replace(multi_label_classifier.model_, link=link), tmp_path / "model")
+    save_model(replace(multi_label_classifier.model_, head=head), tmp_path / "model")
     model = load_model(tmp_path / "model")
     logits = model.logits(texts)
-    expected = with_rivalry(1.3 * logits + 2, 2.5, 0.7) if link.rivalry else expit(logits)
+    expected = competing(1.3 * logits + 2, 2.5, 0.7) if head.exponent else expit(logits)
     np.testing.assert_allclose(model.probabilities(texts), expected, rtol=1e-5)
     assert explain(model, texts[1]).probability == pytest.approx(expected[1].max())
 
@@ -248,6 +257,6 @@ def test_tuning_starts_from_the_settings_survives_a_failed_trial_and_stops_on_ti
     )
     assert tried[0] == poor
     assert "Trial 2 failed" in caplog.text
-    assert 4 <= clock[0] <= 6
+    assert 5 <= clock[0] <= 7
     assert replace(poor, **changes) in tried[2:]
     assert {settings.dropout for settings in tried} == {poor.dropout}

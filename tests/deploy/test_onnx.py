@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 from textcnn import TextCNNError
 from textcnn.deploy import onnx_graph
 from textcnn.deploy.onnx_export import FILES, export_onnx
-from textcnn.heads.link import Link
+from textcnn.heads import Sigmoid, Softmax
 from textcnn.model import load_model
 from textcnn.model.file import fingerprint
 from textcnn.model.quantization import quantized
@@ -98,7 +98,7 @@ def test_an_int8_model_is_rounded_as_it_is_in_textcnn(classifier, tmp_path):
 
 
 @pytest.mark.usefixtures("_either_size")
-def test_votes_of_every_length_count(classifier, tmp_path):
+def test_ngrams_of_every_length_count(classifier, tmp_path):
     model = classifier.model_
     assert (model.ngrams.keys >> 42).any()
     weights = replace(model.weights, output=0 * model.weights.output)
@@ -109,11 +109,13 @@ def test_votes_of_every_length_count(classifier, tmp_path):
 
 
 def test_label_noise(classifier, tmp_path):
-    assert_same(replace(classifier.model_, link=Link(noise=0.3)), tmp_path)
+    assert_same(replace(classifier.model_, head=Softmax(noise=0.3)), tmp_path)
 
 
 def test_rivalry(multi_label_classifier, tmp_path):
-    assert_same(replace(multi_label_classifier.model_, link=Link(gain=2.5, rivalry=0.7, slope=1.3, shift=2)), tmp_path)
+    assert_same(
+        replace(multi_label_classifier.model_, head=Sigmoid(gain=2.5, exponent=0.7, slope=1.3, shift=2)), tmp_path
+    )
 
 
 def test_multi_label_thresholds_give_our_labels(multi_label_classifier, tmp_path):

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from textcnn import TextCNNError
-from textcnn.backends import Examples, Span, open_scorer, open_trainer
+from textcnn.backends import Examples, Steps, open_scorer, open_trainer
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.torch import forward, scorer, trainer
 from textcnn.ragged import Ragged
@@ -56,7 +56,7 @@ def trained(device, weights, rows, n_jobs=1, **given):
     settings, rng = Settings(**{"batch_size": 4, "vector_rate": 0.7} | given), np.random.default_rng(2)
     learner, steps = open_trainer(weights, rows, settings, n_jobs, device), -(-len(rows) // settings.batch_size)
     rates = rng.uniform(0.5, 1, steps) * (0.01 if settings.optimizer == "adam" else 1)
-    spans = [Span(rng.permutation(len(rows)), rates, rng.integers(2**32, size=steps, dtype=np.uint32)) for _ in "123"]
+    spans = [Steps(rng.permutation(len(rows)), rates, rng.integers(2**32, size=steps, dtype=np.uint32)) for _ in "123"]
     return list(map(learner.run, spans)), learner.weights()
 
 
@@ -153,9 +153,9 @@ def test_training_repeats_exactly_whatever_the_callers_modes(device):
 
 def test_the_tables_gradient_does_not_depend_on_the_order_of_additions():
     convolution = forward.Convolution(network(widths=(1,), filters=1), torch.device("cpu"))
-    slopes, winners = torch.tensor([[1e12], [1e-5], [-1e12], [3.0]]), torch.zeros(4, 1, dtype=torch.int32)
+    upstream, argmax = torch.tensor([[1e12], [1e-5], [-1e12], [3.0]]), torch.zeros(4, 1, dtype=torch.int32)
     slots = torch.zeros(2, dtype=torch.int64)
-    sums = {float(convolution.table_gradient(slopes.roll(turn), winners, slots, 1)) for turn in range(4)}
+    sums = {float(convolution.table_gradient(upstream.roll(turn), argmax, slots, 1)) for turn in range(4)}
     assert sums == {3.0}
 
 

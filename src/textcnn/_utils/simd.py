@@ -11,10 +11,9 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import config, types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from textcnn._utils.jit import Built, address, intrinsic
+from textcnn._utils.jit import Built, address, cgutils, intrinsic
 
 LANES = 32
 WIDE = 128  # Lanes of the 8- and 16-bit integers of a quantised table.

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from textcnn._utils.locks import cached_property
 from textcnn.backends.precision import Precision
 from textcnn.errors import TextCNNError, needs_extra
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
+from textcnn.targets import Distributions
 from textcnn.weights import Weights
 
 if TYPE_CHECKING:
@@ -25,34 +27,43 @@ class Examples:
     """Texts with their labels, as numbers."""
 
     tokens: Ragged
-    labels: Ragged  # One class a row, unless multi_label.
+    labels: Ragged  # One class a row, unless multi_label or with `shares`.
     row_weights: np.ndarray  # float32 (rows,)
     multi_label: bool = False
     blank: int = -1  # The token that stays a zero vector, if there is one.
+    shares: np.ndarray | None = None  # float32, like `labels.ids`: each label's probability, if not all are 1
 
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @cached_property
+    def targets(self) -> Distributions:
+        return Distributions.certain(self.labels) if self.shares is None else Distributions(self.labels, self.shares)
+
     def take(self, rows: np.ndarray) -> "Examples":
-        return replace(
-            self, tokens=self.tokens.take(rows), labels=self.labels.take(rows), row_weights=self.row_weights[rows]
-        )
+        shares = None if self.shares is None else self.shares[self.labels.places(rows)]
+        tokens, labels = self.tokens.take(rows), self.labels.take(rows)
+        return replace(self, tokens=tokens, labels=labels, row_weights=self.row_weights[rows], shares=shares)
 
     @staticmethod
     def join(parts: Sequence["Examples"]) -> "Examples":
-        tokens, labels = Ragged.join([part.tokens for part in parts]), Ragged.join([part.labels for part in parts])
+        if len(parts) == 1:
+            return parts[0]
+        tokens, targets = Ragged.join([part.tokens for part in parts]), Distributions.join([p.targets for p in parts])
         row_weights = np.concatenate([part.row_weights for part in parts])
-        return replace(parts[0], tokens=tokens, labels=labels, row_weights=row_weights)
+        return replace(parts[0], tokens=tokens, labels=targets.classes, row_weights=row_weights, shares=targets.shares)
 
     def check(self, weights: Weights) -> None:
         self.tokens.check(len(weights.vectors))
         self.labels.check(weights.classes)
         if not len(self.labels) == len(self.row_weights) == len(self) or self.blank >= len(weights.vectors):
             raise ValueError("Every text needs its labels and its weight, and the blank token needs a vector.")
+        if self.shares is not None and (self.shares.shape, self.shares.dtype) != (self.labels.ids.shape, np.float32):
+            raise ValueError("Every label must have its share, as float32.")
 
 
 @dataclass(frozen=True)
-class Span:
+class Steps:
     """Consecutive batches: step `s` takes `order[s * batch_size : (s + 1) * batch_size]`; the last may be short."""
 
     order: np.ndarray  # int64 (rows,)
@@ -61,7 +72,7 @@ class Span:
 
     def check(self, examples: Examples, batch_size: int) -> None:
         if not len(self.rates) == len(self.seeds) == -(-len(self.order) // batch_size) > 0:
-            raise ValueError("A span needs one rate and one seed for each of its batches.")
+            raise ValueError("Each batch needs one rate and one seed.")
         if self.order.min() < 0 or self.order.max() >= len(examples):
             raise ValueError(f"Rows must lie between 0 and {len(examples) - 1}.")
 
@@ -69,8 +80,8 @@ class Span:
 class Trainer(Protocol):
     """Owns the weights and the optimiser's state while they change."""
 
-    def run(self, span: Span) -> float:
-        """Take the span's steps, and return the sum of their losses."""
+    def run(self, steps: Steps) -> float:
+        """Take the steps, and return the sum of their losses."""
 
     def weights(self) -> Weights:
         """A copy of the weights as trained: the output layer is not yet scaled for dropout."""
@@ -84,6 +95,13 @@ class Scorer(Protocol):
 
     def features(self, tokens: Ragged) -> np.ndarray:
         """float32 (texts, features)"""
+
+
+class LocatingScorer(Scorer, Protocol):
+    """The scorer of the device "cpu", which explanations use."""
+
+    def argmax(self, tokens: Ragged) -> tuple[np.ndarray, np.ndarray]:
+        """The features, and where in its text each one's window starts: below 0 if it starts in the padding."""
 
 
 def open_trainer(

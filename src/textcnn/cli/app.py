@@ -3,7 +3,7 @@
 import typer
 
 from textcnn.cli import cv, embed, evaluate, explain, export, inspect, paper, predict, serve, train
-from textcnn.cli.options import with_groups
+from textcnn.cli.options import SectionedCommand, with_groups
 
 app = typer.Typer(
     help="Train a text classifier in seconds, and use it.",
@@ -14,4 +14,4 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for module in (train, evaluate, predict, explain, embed, cv, inspect, export, serve, paper):
-    app.command()(with_groups(getattr(module, module.__name__.rpartition(".")[2])))
+    app.command(cls=SectionedCommand)(with_groups(getattr(module, module.__name__.rpartition(".")[2])))

@@ -19,6 +19,7 @@ def export(
         raise TextCNNError("Give one of --onnx and --int8.")
     from textcnn.data import check_not_input
     from textcnn.model import load_model, save_model
+    from textcnn.model.file import check_replaceable
 
     if onnx:
         from textcnn.deploy.onnx_export import FILES, export_onnx
@@ -30,6 +31,8 @@ def export(
         paths = [Path(output)]
     for path in paths:
         check_not_input(str(path), [model_path])
+    if int8:
+        check_replaceable(output)
     model = load_model(model_path)
     if onnx:
         export_onnx(model, output)

@@ -3,11 +3,17 @@
 import numpy as np
 import pyarrow as pa
 
+from textcnn.errors import TextCNNError
 from textcnn.heads import Decisions
 
 
 def decision_columns(decisions: Decisions, names: pa.Array) -> dict[str, pa.Array]:
-    """prediction and confidence, then the runners-up. With several labels a text, prediction is a list."""
+    """prediction and confidence, then the runners-up. For a multi-label model, prediction is a list.
+
+    A regression model has only prediction, a number. `score` comes last, if one was asked for.
+    """
+    if decisions.value is not None:
+        return {"prediction": column_of(decisions.value, decisions.answered)}
     columns = {}
     for rank in range(decisions.best.shape[1]):
         suffix = f"_{rank + 1}" if rank else ""
@@ -18,7 +24,17 @@ def decision_columns(decisions: Decisions, names: pa.Array) -> dict[str, pa.Arra
         chosen = names.take(column_of(decisions.chosen.nonzero()[1]))
         ranked = {"prediction_1": columns["prediction"]} if decisions.best.shape[1] > 1 else {}
         columns |= {"prediction": pa.ListArray.from_arrays(column_of(ends), chosen), **ranked}
+    if decisions.score is not None:
+        columns["score"] = column_of(decisions.score, ~np.isnan(decisions.score))
     return columns
+
+
+def reaching(decisions: Decisions, min_score: float) -> np.ndarray:
+    """bool (texts,): whose score, or predicted value, is at least `min_score`. An empty text has none."""
+    scores = decisions.score if decisions.value is None else decisions.value
+    if scores is None:
+        raise TextCNNError("A minimum score needs a label to score, unless the model is a regression. Name one.")
+    return (scores >= scores.dtype.type(min_score)) & (decisions.answered | (decisions.value is None))
 
 
 def column_of(numbers: np.ndarray, present: np.ndarray | None = None) -> pa.Array:

@@ -10,6 +10,7 @@ from textcnn.deploy.onnx_graph import onnx_model
 from textcnn.errors import TextCNNError
 from textcnn.model import Model
 from textcnn.model.file import fingerprint
+from textcnn.targets import SCORE
 
 FILES = ("model.onnx", "tokenizer.json", "labels.json")
 MAX_VECTOR_BYTES = 1_900_000_000  # An ONNX file is one Protocol Buffers message, which ends at 2 GiB.
@@ -23,6 +24,7 @@ def export_onnx(model: Model, folder: str | os.PathLike[str]) -> None:
     tokenizer = json.loads(model.tokenizer.json) | {"padding": _PADDING}
     labels = {
         "labels": model.labels.names,
+        "regression": model.labels.form == SCORE,
         "multi_label": model.labels.multi_label,
         "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
         "model": fingerprint(model),

@@ -1,4 +1,4 @@
-"""`Model.probabilities` from token ids, as an ONNX graph."""
+"""A model's probabilities or scores from token ids, as an ONNX graph."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from textcnn.errors import needs_extra
-from textcnn.heads.link import MAX_PULL
+from textcnn.heads import Score, Sigmoid, Softmax
+from textcnn.heads.base import FAMILIARITY_UNIT, MIN_EVIDENCE
+from textcnn.heads.sigmoid import MAX_SOFTPLUS
 from textcnn.model import Model
-from textcnn.model.model import EMPTY_DAMPING, EMPTY_LOGIT
 from textcnn.ngrams.table import ID_BITS, Ngrams
 from textcnn.settings import MAX_NGRAM
 from textcnn.weights import margins
@@ -20,7 +21,7 @@ with needs_extra("onnx"):
 
 OPSETS = {"": 18, "ai.onnx.ml": 2}
 MAX_TABLE_BYTES = 256 << 20
-MAX_DENSE_CLASSES = 128  # Up to here, summing a row with every class is faster than scattering the votes.
+MAX_DENSE_CLASSES = 128  # Up to here, summing a row with every class is faster than scattering the weights.
 _ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "identity": "Identity"}
 
 
@@ -53,34 +54,47 @@ def onnx_model(model: Model) -> ModelProto:
     starts = g.Range(0, g.Add(g.Gather(g.Shape("attention_mask"), 1), gap), 1)  # Enough windows for any padding
     features = _features(g, model, digits, lengths, starts, gap)
     logits = g.Gemm(features, weights.output, weights.output_bias, transB=1)
-    sizes = g.Max(g.Cast(lengths, to=TensorProto.FLOAT), np.float32(EMPTY_DAMPING))  # Below 1 only if empty.
-    if model.ngrams and len(model.ngrams.votes):
+    sizes = g.Cast(g.Max(lengths, 1), to=TensorProto.FLOAT)
+    if model.ngrams and len(model.ngrams.weights):
         found = _ngrams_found(g, model.ngrams, digits, starts, gap)
-        logits = _add_votes(g, logits, model.ngrams, weights.classes, found, g.Sqrt(sizes))
-    _probabilities(g, model, logits, sizes)
-    g.proto.node[-1].output[0] = "probabilities"
+        logits = _add_ngram_scores(g, logits, model.ngrams, weights.classes, found, g.Sqrt(sizes))
+    probabilities = _probabilities(g, model, _damped(g, model, logits, digits, sizes))
+    if isinstance(model.head, Score):
+        g.MatMul(probabilities, np.array(model.head.bins, np.float32))
+    shape: list[Any]
+    output, shape = (
+        ("score", ["batch"]) if isinstance(model.head, Score) else ("probabilities", ["batch", weights.classes])
+    )
+    g.proto.node[-1].output[0] = output
 
     for name in ("input_ids", "attention_mask"):
         g.proto.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"]))
-    g.proto.output.append(helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", weights.classes]))
+    g.proto.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, shape))
     used = {node.domain for node in g.proto.node}
     opsets = [helper.make_opsetid(domain, version) for domain, version in OPSETS.items() if domain in used]
     return helper.make_model_gen_version(g.proto, opset_imports=opsets, producer_name="textcnn")
 
 
-def _probabilities(g: _Graph, model: Model, logits: str, sizes: str) -> str:
-    link, one = model.link, np.float32(1)
-    logits = g.Mul(logits, g.Min(sizes, one))
-    if model.labels.multi_label:
-        logits = g.Where(g.Less(sizes, one), g.Add(logits, np.float32(EMPTY_LOGIT)), logits)
-        pulls = g.Softplus(g.Add(g.Mul(logits, np.float32(link.slope)), np.float32(link.shift)))
-        pulls = g.Min(pulls, np.float32(MAX_PULL))
-        crowding = g.Pow(g.Add(g.ReduceSum(pulls, [1]), one), np.float32(link.rivalry))
-        return g.Sub(one, g.Exp(g.Mul(pulls, g.Div(np.float32(-link.gain), crowding))))
+def _damped(g: _Graph, model: Model, logits: str, digits: str, sizes: str) -> str:
+    """As `Head.damped`, by each text's evidence."""
+    table = np.append(np.int8(0), np.broadcast_to(model.familiarity, model.tokenizer.size))  # Digit 0 is padding.
+    total = g.ReduceSum(g.Gather(g.Cast(table, to=TensorProto.FLOAT), digits), [1])
+    evidence = g.Clip(g.Div(total, g.Mul(sizes, np.float32(FAMILIARITY_UNIT))), np.float32(MIN_EVIDENCE), np.float32(1))
+    return g.Add(g.Mul(g.Sub(np.float32(1), evidence), np.float32(model.head.neutral_logit)), g.Mul(logits, evidence))
+
+
+def _probabilities(g: _Graph, model: Model, logits: str) -> str:
+    head, one = model.head, np.float32(1)
+    if isinstance(head, Sigmoid):
+        scores = g.Softplus(g.Add(g.Mul(logits, np.float32(head.slope)), np.float32(head.shift)))
+        scores = g.Min(scores, np.float32(MAX_SOFTPLUS))
+        divisor = g.Pow(g.Add(g.ReduceSum(scores, [1]), one), np.float32(head.exponent))
+        return g.Sub(one, g.Exp(g.Mul(scores, g.Div(np.float32(-head.gain), divisor))))
+    assert isinstance(head, Softmax)
     shares = g.Softmax(logits)
-    if not link.noise:
+    if not head.noise:
         return shares
-    return g.Add(g.Mul(shares, np.float32(1 - link.noise)), np.float32(link.noise / len(model.labels)))
+    return g.Add(g.Mul(shares, np.float32(1 - head.noise)), np.float32(head.noise / len(model.labels)))
 
 
 def _lay_out(g: _Graph, gap: int, max_length: int | None) -> tuple[str, str]:
@@ -146,19 +160,16 @@ def _ngrams_found(g: _Graph, ngrams: Ngrams, digits: str, starts: str, gap: int)
         g.Flatten(keys), domain="ai.onnx.ml",
         keys_int64s=ngrams.keys.tolist(), values_int64s=range(count), default_int64=count,
     )  # fmt: skip
-    # An n-gram votes once in a text: sort them, and drop each that equals the one before it.
+    # An n-gram counts once in a text: sort them, and drop each that equals the one before it.
     found, _ = g.TopK(found, g.Shape(found, start=1), outputs=2)
     return g.Where(g.Equal(found, g.Pad(found, [0, 1, 0, -1], count)), count, found)
 
 
-def _add_votes(g: _Graph, logits: str, ngrams: Ngrams, class_count: int, found: str, divisors: str) -> str:
-    # A row of ballots for each n-gram, filled up with votes of 0, and an empty row for n-grams that are not known.
-    held = np.arange(ngrams.classes.lengths.max()) < np.append(ngrams.classes.lengths, 0)[:, None]
-    classes, votes = np.zeros(held.shape, np.int32), np.zeros(held.shape, np.uint8)
-    classes[held], votes[held] = ngrams.classes.ids, ngrams.votes
-    scaled = g.Mul(g.Cast(votes, to=TensorProto.FLOAT), np.float32(ngrams.scale))  # The runtime does this at load.
+def _add_ngram_scores(g: _Graph, logits: str, ngrams: Ngrams, class_count: int, found: str, divisors: str) -> str:
+    classes, weights = ngrams.padded()  # The last row is for n-grams that are not known.
+    scaled = g.Mul(g.Cast(weights, to=TensorProto.FLOAT), np.float32(ngrams.scale))  # The runtime does this at load.
     if class_count <= MAX_DENSE_CLASSES:
-        zeros = g.Expand(np.float32(0), [len(held), class_count])
+        zeros = g.Expand(np.float32(0), [len(classes), class_count])
         table = g.ScatterElements(zeros, classes, scaled, axis=1, reduction="add")  # So it does this.
         return g.Add(logits, g.Div(g.ReduceSum(g.Gather(table, found), [1], keepdims=0), divisors))
     strengths = g.Div(g.Flatten(g.Gather(scaled, found)), divisors)

@@ -1,25 +1,16 @@
-"""The output layer's meaning: from logits to probabilities and decisions."""
+"""Output heads: what the logits mean, and so how they become a loss, probabilities and decisions."""
 
-from dataclasses import dataclass
+from textcnn.heads.base import Decisions, Head
+from textcnn.heads.score import Score
+from textcnn.heads.sigmoid import Sigmoid
+from textcnn.heads.softmax import Softmax
+from textcnn.targets import SCORE, Labels
 
-import numpy as np
+__all__ = ["Decisions", "Head", "Score", "Sigmoid", "Softmax", "head_for"]
 
 
-@dataclass(frozen=True)
-class Decisions:
-    """What a model makes of some texts."""
-
-    best: np.ndarray  # int64 (texts, k): the likeliest classes, in falling order
-    confidence: np.ndarray  # float32 (texts, k): their probabilities
-    answered: np.ndarray  # bool (texts,): False for an empty text, and below the confidence that was asked for
-    chosen: np.ndarray | None = None  # Multi-label only, bool (texts, classes): the classes above their thresholds.
-
-    @classmethod
-    def join(cls, parts: list["Decisions"]) -> "Decisions":
-        if len(parts) == 1:
-            return parts[0]
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(None if column[0] is None else np.concatenate(column) for column in columns))  # type: ignore[arg-type]
-
-    def take(self, rows: np.ndarray) -> "Decisions":
-        return Decisions(*(None if array is None else array[rows] for array in vars(self).values()))  # type: ignore[arg-type]
+def head_for(labels: Labels) -> Head:
+    """The uncalibrated head for labels of this form."""
+    if labels.form == SCORE:
+        return Score(bins=labels.names)
+    return Sigmoid() if labels.multi_label else Softmax()

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ import safetensors.numpy
 from textcnn._utils.files import replacing
 from textcnn.backends.precision import Quantization, dequantized, in_bytes
 from textcnn.errors import TextCNNError
-from textcnn.heads.link import Link
+from textcnn.heads import Head, head_for
+from textcnn.heads.base import ALL_FAMILIAR
 from textcnn.model.model import Model, Origins
 from textcnn.model.record import Record
 from textcnn.ngrams.table import Ngrams
@@ -24,10 +25,12 @@ from textcnn.targets import Labels
 from textcnn.text.tokenizer import Tokenizer
 from textcnn.weights import Weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 is the same without `familiarity` and scores, so one reader serves both.
 MAX_HEADER_BYTES = 1 << 20
 _OPENING = b'{"__metadata__":{"textcnn":"'  # After the header's length; the version follows.
 Tensors = dict[str, np.ndarray]
+# The tensor that holds each of a head's numbers, unless that has its default value.
+HEAD_TENSORS = {"noise": "noise", "gain": "gain", "exponent": "rivalry", "slope": "slope", "shift": "shift"}
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -52,6 +55,15 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         raise TextCNNError(f"{path} {refusal}") from None
     except Exception as error:  # Whatever a damaged part makes a library raise; tokenizers raises bare Exceptions.
         raise TextCNNError(f"{path} is corrupt ({str(error).rstrip('.')[:200]}). Copy or train it again.") from error
+
+
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    """Raise if a file is there that is neither empty nor a model, whole or damaged."""
+    if Path(path).is_file():
+        with Path(path).open("rb") as file:
+            opening = file.read(8 + len(_OPENING))
+        if opening and opening[8:] != _OPENING:
+            raise TextCNNError(f"{path} exists and is not a textcnn model, so it is not replaced. Choose another name.")
 
 
 def fingerprint(model: Model) -> str:
@@ -82,7 +94,7 @@ def _check_outline(path: Path) -> None:
     if size < 8 + length:
         raise truncated
     entries = json.loads(header)
-    if entries.pop("__metadata__")["textcnn"] != str(FORMAT_VERSION):
+    if entries.pop("__metadata__")["textcnn"] not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ValueError("it has no format version")
     if size < 8 + length + max(entry["data_offsets"][1] for entry in entries.values()):
         raise truncated
@@ -103,7 +115,8 @@ def _is_matrix(name: str) -> bool:
 
 def _tensors_of(model: Model) -> Tensors:
     weights = model.weights
-    description = {"labels": asdict(model.labels), "settings": asdict(model.settings), "record": asdict(model.record)}
+    labels = {"names": model.labels.names, "form": model.labels.form}
+    description = {"labels": labels, "settings": asdict(model.settings), "record": model.record.to_json()}
     tensors = {
         "description": np.frombuffer(json.dumps(description).encode(), np.uint8),
         "tokenizer": np.frombuffer(model.tokenizer.json.encode(), np.uint8),
@@ -115,15 +128,17 @@ def _tensors_of(model: Model) -> Tensors:
     }
     if model.thresholds is not None:
         tensors["thresholds"] = model.thresholds
-    for name, value in asdict(model.link).items():
-        if value != getattr(Link, name):
+    for field, name in HEAD_TENSORS.items():
+        if (value := getattr(model.head, field, None)) != getattr(type(model.head), field, None):
             tensors[name] = np.array([value], np.float64)
+    if len(model.familiarity) > 1:
+        tensors["familiarity"] = model.familiarity
     if ngrams := model.ngrams:
         tensors |= {
             "ngrams.keys": ngrams.keys,
             "ngrams.lengths": ngrams.classes.lengths.astype(np.uint8),
             "ngrams.classes": ngrams.classes.ids.astype(np.uint16),
-            "ngrams.votes": ngrams.votes,
+            "ngrams.votes": ngrams.weights,
             "ngrams.scale": np.array([ngrams.scale], np.float64),
         }
     if steps := model.quantization:
@@ -173,16 +188,23 @@ def _model_of(tensors: Tensors) -> Model:
         classes = Ragged.from_lengths(tensor("ngrams.classes", np.uint16), tensor("ngrams.lengths", np.uint8))
         scale = tensor("ngrams.scale", np.float64).item()
         ngrams = Ngrams(tensor("ngrams.keys", np.int64), classes, tensor("ngrams.votes", np.uint8), scale)
+    labels = Labels(tuple(description["labels"]["names"]), description["labels"]["form"])
+    numbers: dict[str, Any] = {
+        field: tensor(name, np.float64).item() for field, name in HEAD_TENSORS.items() if name in tensors
+    }
+    if labels.multi_label or "thresholds" in tensors:
+        numbers["thresholds"] = tensor("thresholds")
+    head: Head = replace(head_for(labels), **numbers)  # type: ignore[type-var]
     has_origins = "origins.ids" in tensors
     return Model(
         Tokenizer(tensors["tokenizer"].tobytes().decode()),
         weights,
-        Labels(tuple(description["labels"]["names"]), description["labels"]["form"]),
+        labels,
         settings,
         Record.from_json(description["record"]),
         ngrams,
-        tensor("thresholds") if "thresholds" in tensors else None,
+        head,
         Origins(tensor("origins.ids", np.int32), tensor("origins.vectors", np.float16)) if has_origins else None,
         quantization,
-        Link(**{name: tensor(name, np.float64).item() for name in asdict(Link()) if name in tensors}),
+        tensor("familiarity", np.int8) if "familiarity" in tensors else ALL_FAMILIAR,
     )

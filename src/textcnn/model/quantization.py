@@ -18,7 +18,7 @@ def quantized(model: Model) -> Model:
     vectors = widened(weights.vectors)
     vector_steps = np.maximum(np.abs(vectors).max(axis=0), 1e-2) / 127
     vectors = dequantized(in_bytes(vectors, vector_steps), vector_steps)
-    filters = tuple(_halved(bank) for bank in weights.filters)
+    filters = tuple(_rounded_to_float16(bank) for bank in weights.filters)
     reach = np.zeros(weights.features, np.float32)
     with serial_blas():
         for start in range(0, len(vectors), 8192):
@@ -26,11 +26,11 @@ def quantized(model: Model) -> Model:
             reach = np.maximum(reach, np.concatenate([np.abs(block @ bank.mT).max(axis=(0, 1)) for bank in filters]))
     return replace(
         model,
-        weights=replace(weights, vectors=vectors, filters=filters, output=_halved(weights.output)),
+        weights=replace(weights, vectors=vectors, filters=filters, output=_rounded_to_float16(weights.output)),
         origins=None,
         quantization=Quantization(vector_steps, np.maximum(reach, 1e-20) / 127),
     )
 
 
-def _halved(array: np.ndarray) -> np.ndarray:
+def _rounded_to_float16(array: np.ndarray) -> np.ndarray:
     return array.astype(np.float16).astype(np.float32)

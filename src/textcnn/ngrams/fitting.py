@@ -1,4 +1,4 @@
-"""The n-grams' votes: what counts say of each n-gram and class, corrected by a logistic regression."""
+"""Fitting the n-gram weights: log-count ratios, corrected by a logistic regression."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from textcnn.backends import Examples
 from textcnn.ngrams.logistic_regression import regress
-from textcnn.ngrams.naive_bayes import Tally
+from textcnn.ngrams.naive_bayes import Counts
 from textcnn.ngrams.table import ID_BITS, Ngrams, keys_in
 from textcnn.ragged import Ragged
 
@@ -15,15 +15,20 @@ REGRESSION_SHARE = 0.35  # How much its scores spread, over the training rows, a
 LONG_TEXT = 64  # tokens. Beyond this mean length a second regression joins in, on single tokens alone,
 WORD_SHARES = 0.1, 0.4  # with this share for each doubling of the length, and at most.
 WORD_SCALE = 3
-MAX_VOTES = 16  # classes for each n-gram,
+MAX_WEIGHTS = 16  # classes for each n-gram,
 MAX_CANDIDATES = 64  # out of those that its counts favour most
 MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
 
 
-class NgramCounts:
-    """Which n-grams each row holds, from which the votes of any subset of the rows follow quickly."""
+class NgramFitter:
+    """Which n-grams each row holds, from which the weights for any subset of the rows follow quickly.
 
-    def __init__(self, examples: Examples, classes: int, longest: int, rng: np.random.Generator) -> None:
+    Rows with the same entry in `sources` are copies or parts of one text. An n-gram needs two texts to get a weight.
+    """
+
+    def __init__(
+        self, examples: Examples, sources: np.ndarray, classes: int, longest: int, rng: np.random.Generator
+    ) -> None:
         order = rng.permutation(len(examples))
         self._rows = np.sort(order[: 1 + np.searchsorted(np.cumsum(examples.tokens.lengths[order]), MAX_TOKENS)])
         sample = examples.take(self._rows)
@@ -34,36 +39,36 @@ class NgramCounts:
         self._values = np.maximum(sample.tokens.lengths, 1) ** -0.5
         doublings = np.log2(max(len(sample.tokens.ids) / len(sample) / LONG_TEXT, 1))
         self._word_share = min(WORD_SHARES[0] * doublings, WORD_SHARES[1])
-        self._classes, self._seed = classes, rng.integers(2**32)
+        self._sources, self._classes, self._seed = sources[self._rows], classes, rng.integers(2**32)
 
-    def votes(self, counted: np.ndarray) -> Ngrams:
+    def fit(self, counted: np.ndarray) -> Ngrams:
         """From the rows marked in `counted`."""
         chosen = np.flatnonzero(counted[self._rows])
         rows, values = self._examples.take(chosen), self._values[chosen]
-        # A trigram seen once adds nothing on dev data, and would put a row's own words into the model.
-        tally = Tally(rows, 1 + (self._keys >> 2 * ID_BITS > 0), self._classes, np.random.default_rng(self._seed))
-        evidence = tally.lift() if rows.multi_label else tally.naive_bayes(values)
-        kept = _best_of_each(tally.ngram, evidence, MAX_CANDIDATES)
-        tally.keep(kept)
-        evidence, keys = evidence[kept], self._keys[tally.ngram]
+        usable = rows.tokens.shared(self._sources[chosen], len(self._keys))
+        counts = Counts(rows, usable, self._classes, np.random.default_rng(self._seed))
+        ratios = counts.lift() if rows.multi_label else counts.naive_bayes(values)
+        kept = _best_of_each(counts.ngram, ratios, MAX_CANDIDATES)
+        counts.keep(kept)
+        ratios, keys = ratios[kept], self._keys[counts.ngram]
 
         def regressed(scales: np.ndarray) -> np.ndarray:
-            return regress(rows, values, tally.classes, scales, tally.log_priors, np.random.default_rng(self._seed))
+            return regress(rows, values, counts.classes, scales, counts.log_priors, np.random.default_rng(self._seed))
 
         def plus(base: np.ndarray, share: float, more: np.ndarray) -> np.ndarray:
-            ours, theirs = (tally.sums(each).std(axis=1).mean() for each in (base, more))
+            ours, theirs = (counts.sums(each).std(axis=1).mean() for each in (base, more))
             return base + more * (share * ours / max(theirs, 1e-12))
 
         # Counts credit n-grams that go together again and again, which misleads most on long texts. A regression on
         # features scaled by what the counts say (after Wang and Manning, 2012) does not.
-        learned = regressed(evidence)
+        learned = regressed(ratios)
         if len(learned) and not rows.multi_label:
-            learned = plus(evidence, REGRESSION_SHARE, learned)
+            learned = plus(ratios, REGRESSION_SHARE, learned)
             # On long texts, rare n-grams tell the rows apart before that regression has learned the common words.
             if self._word_share > 0:
-                scales = WORD_SCALE * np.sqrt(tally.rarity() + 0.1) * (keys < 2**ID_BITS)
+                scales = WORD_SCALE * np.sqrt(counts.idf() + 0.1) * (keys < 2**ID_BITS)
                 learned = plus(learned, self._word_share, regressed(scales))
-        return _strongest(keys, tally.label, learned, tally.rows_with[tally.ngram], self._classes, rows.multi_label)
+        return _strongest(keys, counts.label, learned, counts.rows_with[counts.ngram], self._classes, rows.multi_label)
 
 
 def _best_of_each(groups: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
@@ -76,36 +81,32 @@ def _best_of_each(groups: np.ndarray, scores: np.ndarray, most: int) -> np.ndarr
 
 
 def _strongest(
-    keys: np.ndarray, labels: np.ndarray, evidence: np.ndarray, rank: np.ndarray, classes: int, multi_label: bool
+    keys: np.ndarray, labels: np.ndarray, ratios: np.ndarray, rank: np.ndarray, classes: int, multi_label: bool
 ) -> Ngrams:
-    """Each n-gram votes for its best classes, by how far they exceed the next. Arrays have an entry for each pair."""
-    order = np.lexsort((-evidence, keys))
-    keys, labels, evidence = keys[order], labels[order], evidence[order]
+    """An n-gram's weights are how far its best classes exceed the next. Arrays have an entry for each pair."""
+    order = np.lexsort((-ratios, keys))
+    keys, labels, ratios = keys[order], labels[order], ratios[order]
     starts = np.flatnonzero(np.diff(keys, prepend=0))
-    lengths, most = np.diff(starts, append=len(keys)), min(MAX_VOTES, classes - (not multi_label))
-    floor = np.where(lengths > most, evidence[starts + np.minimum(most, lengths - 1)], 0)
+    lengths, most = np.diff(starts, append=len(keys)), min(MAX_WEIGHTS, classes - (not multi_label))
+    floor = np.where(lengths > most, ratios[starts + np.minimum(most, lengths - 1)], 0)
     floor = np.maximum(floor, 0) if multi_label else floor  # Only a softmax is blind to a shift of all classes.
-    evidence = np.maximum(evidence - np.repeat(floor, lengths), 0)
-    scale = max(float(evidence.max(initial=0)), 1e-9) / 255
-    votes = np.rint(evidence / scale).astype(np.uint8)
+    ratios = np.maximum(ratios - np.repeat(floor, lengths), 0)
+    scale = max(float(ratios.max(initial=0)), 1e-9) / 255
+    weights = np.rint(ratios / scale).astype(np.uint8)
     ngram = np.repeat(np.arange(len(starts)), lengths)
-    lengths = np.bincount(ngram[votes > 0], minlength=len(starts))
+    lengths = np.bincount(ngram[weights > 0], minlength=len(starts))
     by_rank = np.argsort(-rank[order][starts], kind="stable")
     kept = lengths > 0
     kept[by_rank] &= np.cumsum((kept * 9 + 3 * lengths)[by_rank]) <= MAX_BYTES
-    cast = kept[ngram] & (votes > 0)
-    return Ngrams(keys[starts[kept]], Ragged.from_lengths(labels[cast], lengths[kept]), votes[cast], scale)
+    used = kept[ngram] & (weights > 0)
+    return Ngrams(keys[starts[kept]], Ragged.from_lengths(labels[used], lengths[kept]), weights[used], scale)
 
 
-def merged(new: Ngrams, says: np.ndarray, earlier: Ngrams, multi_label: bool) -> Ngrams:
-    """The stronger of each two votes, once the new ones are multiplied by their class's entry in `says`."""
+def merged(new: Ngrams, factors: np.ndarray, earlier: Ngrams, multi_label: bool) -> Ngrams:
+    """The larger of each two weights, once the new ones are multiplied by their class's entry in `factors`."""
     keys = np.concatenate([part.keys[part.classes.row_of_each] for part in (new, earlier)])
     labels = np.concatenate([new.classes.ids, earlier.classes.ids])
-    evidence = np.concatenate([new.votes * new.scale * says[new.classes.ids], earlier.votes * earlier.scale])
-    order = np.lexsort((-evidence, labels, keys))
+    ratios = np.concatenate([new.weights * new.scale * factors[new.classes.ids], earlier.weights * earlier.scale])
+    order = np.lexsort((-ratios, labels, keys))
     first = order[(np.diff(keys[order], prepend=0) != 0) | (np.diff(labels[order], prepend=-1) != 0)]
-    return _strongest(keys[first], labels[first], evidence[first], evidence[first], len(says), multi_label)
-
-
-def rescaled(ngrams: Ngrams | None, factor: float) -> Ngrams | None:
-    return ngrams and replace(ngrams, scale=ngrams.scale * factor)
+    return _strongest(keys[first], labels[first], ratios[first], ratios[first], len(factors), multi_label)

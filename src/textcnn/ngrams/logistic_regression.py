@@ -7,7 +7,7 @@ import numpy as np
 
 from textcnn._utils.jit import kernel
 from textcnn.backends import Examples
-from textcnn.heads.loss import loss_and_gradient
+from textcnn.heads.kernels import loss_and_gradient
 from textcnn.ragged import Ragged
 
 EPOCHS = 3
@@ -24,9 +24,9 @@ class _Pairs(NamedTuple):
 
 @kernel
 def _descend(
-    pairs: _Pairs, ngrams: np.ndarray, offsets: np.ndarray, labels: np.ndarray, label_offsets: np.ndarray,
-    row_weights: np.ndarray, multi_label: bool, values: np.ndarray, order: np.ndarray,
-    bias: np.ndarray, logits: np.ndarray, errors: np.ndarray,
+    pairs: _Pairs, ngrams: np.ndarray, offsets: np.ndarray, labels: np.ndarray, shares: np.ndarray,
+    label_offsets: np.ndarray, row_weights: np.ndarray, multi_label: bool, values: np.ndarray, order: np.ndarray,
+    bias: np.ndarray, logits: np.ndarray, gradients: np.ndarray,
 ) -> None:  # fmt: skip
     for row in order:
         own, value = ngrams[offsets[row] : offsets[row + 1]], values[row]
@@ -35,14 +35,16 @@ def _descend(
         for ngram in own:
             for pair in range(pairs.offsets[ngram], pairs.offsets[ngram + 1]):
                 logits[pairs.classes[pair]] += value * pairs.numbers[pair, 1]
-        truth = labels[label_offsets[row] : label_offsets[row + 1]]
-        loss_and_gradient(logits, truth, multi_label, 0.0, np.float64(row_weights[row]), errors)
+        truth = slice(label_offsets[row], label_offsets[row + 1])
+        loss_and_gradient(
+            logits, labels[truth], shares[truth], multi_label, 0.0, np.float64(row_weights[row]), gradients
+        )
         for label in range(len(bias)):
-            bias[label] -= BIAS_RATE * errors[label]
+            bias[label] -= BIAS_RATE * gradients[label]
         for ngram in own:
             for pair in range(pairs.offsets[ngram], pairs.offsets[ngram + 1]):
                 numbers = pairs.numbers[pair]
-                gradient = errors[pairs.classes[pair]] * numbers[0] * value
+                gradient = gradients[pairs.classes[pair]] * numbers[0] * value
                 numbers[2] += gradient * gradient
                 numbers[1] -= numbers[0] * gradient / math.sqrt(numbers[2])
 
@@ -61,7 +63,7 @@ def regress(
     pairs.numbers[:, 0], pairs.numbers[:, 2] = scales, 1
     order = np.concatenate([rng.permutation(len(rows)) for _ in range(EPOCHS)])
     _descend(
-        pairs, rows.tokens.ids, rows.tokens.offsets, rows.labels.ids, rows.labels.offsets,
+        pairs, rows.tokens.ids, rows.tokens.offsets, rows.labels.ids, rows.targets.shares, rows.labels.offsets,
         rows.row_weights.astype(np.float32), rows.multi_label, values.astype(np.float32), order,
         *np.tile(bias.astype(np.float32), (3, 1)),
     )  # fmt: skip

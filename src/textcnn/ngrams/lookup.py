@@ -1,7 +1,7 @@
-"""Adding the n-grams' votes to logits.
+"""Adding the n-gram weights of texts to their logits.
 
-A *ballot* is a class times 256 plus its votes. An n-gram's *span* is where its ballots start, times 256, plus their
-number. A single token's span is found by its id, and a longer n-gram's in a hash table.
+An *entry* packs a class times 256 plus its weight. An n-gram's *span* is where its entries start, times 256, plus their
+number. A single token's span is found by its id, and a longer n-gram's in a hash table behind a Bloom filter.
 """
 
 import numpy as np
@@ -48,44 +48,46 @@ def _single(singles: np.ndarray, token: int) -> int:
 
 
 @kernel
-def _enter(cells: np.ndarray, sieve: np.ndarray, keys: np.ndarray, spans: np.ndarray) -> None:
+def _insert(cells: np.ndarray, bloom: np.ndarray, keys: np.ndarray, spans: np.ndarray) -> None:
     for index in range(len(keys)):
-        cell, bit = _bucket(cells, keys[index]), _hash(keys[index], 64 * len(sieve))
+        cell, bit = _bucket(cells, keys[index]), _hash(keys[index], 64 * len(bloom))
         while cells[cell, 0]:
             cell = cell + np.uint64(1) & np.uint64(len(cells) - 1)
         cells[cell, 0], cells[cell, 1] = keys[index], spans[index]
-        sieve[bit >> np.uint64(6)] |= 1 << (bit & np.uint64(63))
+        bloom[bit >> np.uint64(6)] |= 1 << (bit & np.uint64(63))
 
 
 @inlined
-def _sift(sieve: np.ndarray, ids: np.ndarray, found: np.ndarray, count: np.uint64) -> np.uint64:
+def _candidates(bloom: np.ndarray, ids: np.ndarray, found: np.ndarray, count: np.uint64) -> np.uint64:
     """Append the keys of the text's longer n-grams that may be known to `found`, and return its new count.
 
-    Most are unknown. The sieve, a bit for each hash, fits the cache and turns them away with no branch to mispredict.
+    Most are unknown. The Bloom filter fits the cache, and turns them away with no branch to mispredict.
     """
     history = 0
     for token in ids:
         history = history << ID_BITS | token + 1
         for size in range(2, MAX_NGRAM + 1):
             found[count] = key = history & (1 << size * ID_BITS) - 1  # At the start it repeats a shorter one.
-            bit = _hash(key, 64 * len(sieve))
-            count += np.uint64(sieve[bit >> np.uint64(6)] >> (bit & np.uint64(63)) & 1)
+            bit = _hash(key, 64 * len(bloom))
+            count += np.uint64(bloom[bit >> np.uint64(6)] >> (bit & np.uint64(63)) & 1)
     return count
 
 
 @inlined
-def _cast(ballots: np.ndarray, most: int, span: int, text: int, seen: np.ndarray, box: np.ndarray, count: int) -> int:
-    """Append the span's ballots to `box`, unless the text has had them, and return its new count.
+def _gather(
+    entries: np.ndarray, most: int, span: int, text: int, seen: np.ndarray, gathered: np.ndarray, count: int
+) -> int:
+    """Append the span's entries to `gathered`, unless the text has had them, and return its new count.
 
-    `seen` is a hash set of spans, in which those of earlier texts count as free places. Copying the `most` ballots that
+    `seen` is a hash set of spans, in which those of earlier texts count as free places. Copying the `most` entries that
     any n-gram has, and keeping fewer, leaves no branch to mispredict.
     """
-    entry, place = text + 1 << _SPAN_BITS | span, _hash(span, len(seen))
-    while np.uint64(seen[place] ^ entry) - np.uint64(1) < np.uint64((1 << _SPAN_BITS) - 1):  # Another of this text's.
+    mark, place = text + 1 << _SPAN_BITS | span, _hash(span, len(seen))
+    while np.uint64(seen[place] ^ mark) - np.uint64(1) < np.uint64((1 << _SPAN_BITS) - 1):  # Another of this text's.
         place = place + np.uint64(1) & np.uint64(len(seen) - 1)
-    new, seen[place] = seen[place] != entry, entry
+    new, seen[place] = seen[place] != mark, mark
     for at in range(0, most, 4):
-        copy_four(ballots, (span >> 8) + at, box, count + at)
+        copy_four(entries, (span >> 8) + at, gathered, count + at)
     return count + select(new, span & 255, 0)
 
 
@@ -95,46 +97,47 @@ def _group(first: int, texts: int) -> tuple[int, int]:
 
 
 @kernel
-def _vote(
-    singles: np.ndarray, cells: np.ndarray, sieve: np.ndarray, ballots: np.ndarray, most: int, scale: float,
-    ids: np.ndarray, offsets: np.ndarray, scratch: np.ndarray, seen: np.ndarray, box: np.ndarray, logits: np.ndarray,
+def _add_weights(
+    singles: np.ndarray, cells: np.ndarray, bloom: np.ndarray, entries: np.ndarray, most: int, scale: float,
+    ids: np.ndarray, offsets: np.ndarray, scratch: np.ndarray, seen: np.ndarray, gathered: np.ndarray,
+    logits: np.ndarray,
 ) -> None:  # fmt: skip
-    """cells: int64 (2**bits, 2), a key and its span. ballots, box: int32. `box` starts with a tally for each class."""
+    """cells: int64 (2**bits, 2), a key and its span. entries: int32. gathered: int32, class sums and then entries."""
     texts = len(logits)
     ends, found = scratch[: texts + 1], scratch[texts + 1 :]
-    tally, box = box[: logits.shape[1]], box[logits.shape[1] :]
-    tally[:] = ends[0] = 0
+    sums, gathered = gathered[: logits.shape[1]], gathered[logits.shape[1] :]
+    sums[:] = ends[0] = 0
     for step in range(0, texts + 2 * _GROUP, _GROUP):
         first, last = _group(step, texts)
         for text in range(first, last):
-            ends[text + 1] = _sift(sieve, ids[offsets[text] : offsets[text + 1]], found, np.uint64(ends[text]))
+            ends[text + 1] = _candidates(bloom, ids[offsets[text] : offsets[text + 1]], found, np.uint64(ends[text]))
         for key in found[ends[first] : ends[last]]:
             prefetch(cells, 2 * _bucket(cells, key))
 
         first, last = _group(step - _GROUP, texts)
         for token in ids[offsets[first] : offsets[last]]:
-            prefetch(ballots, _single(singles, token) >> 8)
+            prefetch(entries, _single(singles, token) >> 8)
         for index in range(np.uint64(ends[first]), np.uint64(ends[last])):
             found[index] = _span(cells, found[index])
-            prefetch(ballots, found[index] >> 8)
+            prefetch(entries, found[index] >> 8)
 
         first, last = _group(step - 2 * _GROUP, texts)
         for text in range(first, last):
             own, row, count = ids[offsets[text] : offsets[text + 1]], logits[text], 0
             for token in own:
                 span = _single(singles, token)
-                count = _cast(ballots, most, span, text, seen, box, count)
+                count = _gather(entries, most, span, text, seen, gathered, count)
             for span in found[ends[text] : ends[text + 1]]:
-                count = _cast(ballots, most, span, text, seen, box, count)
-            for ballot in box[:count]:
-                tally[np.uint32(ballot >> 8)] += ballot & 255
+                count = _gather(entries, most, span, text, seen, gathered, count)
+            for entry in gathered[:count]:
+                sums[np.uint32(entry >> 8)] += entry & 255
             unit = np.float32(scale) / np.sqrt(np.float32(max(len(own), 1)))
             for label in range(len(row)):
-                row[label] += unit * np.float32(tally[label])
-                tally[label] = 0
+                row[label] += unit * np.float32(sums[label])
+                sums[label] = 0
 
 
-class Voter:
+class NgramScorer:
     def __init__(self, ngrams: Ngrams, classes: int) -> None:
         ngrams.check(classes)
         keys, lengths = ngrams.keys, ngrams.classes.lengths
@@ -142,11 +145,11 @@ class Voter:
         singles = np.zeros(keys[:short].max(initial=0) + 1, np.int32)
         singles[keys[:short] - 1] = spans[:short]
         size = 2 ** (2 * (len(keys) - short) + 4).bit_length()
-        cells, sieve = zeros((size, 2), np.int64), np.zeros(size // 8, np.int64)
-        _enter(cells, sieve, keys[short:].copy(), spans[short:])
+        cells, bloom = zeros((size, 2), np.int64), np.zeros(size // 8, np.int64)
+        _insert(cells, bloom, keys[short:].copy(), spans[short:])
         self._classes, self._known, self._most = classes, len(keys), int(lengths.max(initial=0))
-        ballots = np.pad(ngrams.classes.ids << 8 | ngrams.votes, (0, self._most + 4))
-        self._tables = singles, cells, sieve, ballots, self._most, float(ngrams.scale)
+        entries = np.pad(ngrams.classes.ids << 8 | ngrams.weights, (0, self._most + 4))
+        self._tables = singles, cells, bloom, entries, self._most, float(ngrams.scale)
 
     def add_to(self, logits: np.ndarray, tokens: Ragged) -> np.ndarray:
         texts, total = len(tokens), len(tokens.ids)
@@ -155,6 +158,6 @@ class Voter:
         distinct = 1 + min(MAX_NGRAM * (int(tokens.lengths.max()) if texts > 1 else total), self._known)  # in a text
         scratch = np.empty(texts + MAX_NGRAM * total + 2, np.int64)
         seen = np.zeros(1 << max(2 * distinct, min(8 * total, 2047)).bit_length(), np.int64)
-        box = np.empty(self._classes + self._most * distinct + 4, np.int32)
-        _vote(*self._tables, tokens.ids, tokens.offsets, scratch, seen, box, logits)
+        gathered = np.empty(self._classes + self._most * distinct + 4, np.int32)
+        _add_weights(*self._tables, tokens.ids, tokens.offsets, scratch, seen, gathered, logits)
         return logits

@@ -1,11 +1,11 @@
-"""The linear term beside the network: each n-gram of a text votes for a few classes.
+"""The n-gram weights: each n-gram has one for a few classes.
 
 Max-pooling keeps one window a filter, so it cannot add up many weak cues, and a word seen twice hardly moves a
-filter. Votes do both. A class's logit gains `scale * (its votes in the text) / sqrt(the text's tokens)`.
-An n-gram votes once in a text, where it first occurs, so that repeating a word cannot drown out the rest.
+filter. A linear model does both. A class's logit gains `scale * (its weights in the text) / sqrt(the text's tokens)`.
+An n-gram counts once in a text, where it first occurs, so that repeating a word cannot drown out the rest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,18 +20,32 @@ class Ngrams:
     """An n-gram's key is its tokens' ids, each plus 1, as digits of ID_BITS bits with the last token lowest."""
 
     keys: np.ndarray  # int64 (n-grams,), rising
-    classes: Ragged  # For each n-gram, the classes that it votes for,
-    votes: np.ndarray  # and with what strength: uint8, like `classes.ids`.
+    classes: Ragged  # For each n-gram, the classes that it has a weight for,
+    weights: np.ndarray  # and those weights, in units of `scale`: uint8, like `classes.ids`.
     scale: float
 
     def check(self, classes: int) -> None:
         self.classes.check(classes)
-        if self.keys.shape != (len(self.classes),) or self.votes.shape != self.classes.ids.shape:
-            raise ValueError("The n-grams' keys, classes and votes do not match.")
-        if self.classes.lengths.max(initial=0) > 255 or len(self.votes) >= 2**23:
-            raise ValueError("The n-grams have too many votes.")
+        if self.keys.shape != (len(self.classes),) or self.weights.shape != self.classes.ids.shape:
+            raise ValueError("The n-grams' keys, classes and weights do not match.")
+        if self.classes.lengths.max(initial=0) > 255 or len(self.weights) >= 2**23:
+            raise ValueError("The n-grams have too many weights.")
         if (np.diff(self.keys, prepend=0) <= 0).any() or not np.isfinite(self.scale):
             raise ValueError("The n-grams' keys must be positive and rise, and their scale must be finite.")
+
+    @property
+    def votes(self) -> np.ndarray:
+        return self.weights
+
+    def times(self, factor: float) -> "Ngrams":
+        return replace(self, scale=self.scale * factor)
+
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """The classes (int32) and weights (uint8) as matrices filled up with zeros, and one more row of only zeros."""
+        held = np.arange(self.classes.lengths.max(initial=1)) < np.append(self.classes.lengths, 0)[:, None]
+        classes, weights = np.zeros(held.shape, np.int32), np.zeros(held.shape, np.uint8)
+        classes[held], weights[held] = self.classes.ids, self.weights
+        return classes, weights
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's number, or -1."""

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tokenizers
 
-from textcnn._utils.threads import pipe
+from textcnn._utils.locks import cached_property
+from textcnn._utils.threads import map_in_threads
 from textcnn.ragged import Ragged
 from textcnn.text.fast.encoder import CompiledEncoder, can_compile
 from textcnn.text.rules import Spec
@@ -72,5 +72,5 @@ class Tokenizer:
             ids.extend(tokens.ids.data)
             lengths.extend(tokens.lengths.data)
 
-        pipe(blocks_of(texts), lambda block, _: self.encode_block(block), append, n_jobs)
+        map_in_threads(self.encode_block, blocks_of(texts), n_jobs, append)
         return Ragged.from_lengths(np.frombuffer(ids, np.int32), np.frombuffer(lengths, np.int64))

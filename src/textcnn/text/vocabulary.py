@@ -1,8 +1,10 @@
 """Vocabularies: counted from the data, or taken over from a pretrained model and completed from the data."""
 
 import json
+import string
 from collections import Counter
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +15,7 @@ from textcnn.text import rules
 from textcnn.text.fast.alphabet import word_mark
 from textcnn.text.rules import Spec, WordSplitter
 from textcnn.text.strings import blocks_of, utf8_of
-from textcnn.text.tokenizer import pieces_of
+from textcnn.text.tokenizer import Tokenizer, pieces_of
 
 UNKNOWN = "<unknown word>"  # No word holds a space.
 _RETIRED = " "  # So a piece that ends in one keeps its id, and is never chosen.
@@ -41,6 +43,16 @@ def word_level(word_rules: Spec, words: Iterable[str]) -> Spec:
     """Id 0 is the unknown word; the given words follow."""
     vocabulary = {word: index for index, word in enumerate([UNKNOWN, *words])}
     return {**word_rules, "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": UNKNOWN}}
+
+
+def spelling_out(word_rules: Spec) -> Spec:
+    """An empty vocabulary of words that spells one it lacks from the longest that it has, and then letter by letter."""
+    pieces = [UNKNOWN, *(mark + letter for letter in string.ascii_lowercase + string.digits for mark in ("", "##"))]
+    model = {
+        "type": "WordPiece", "vocab": {piece: index for index, piece in enumerate(pieces)}, "unk_token": UNKNOWN,
+        "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
+    }  # fmt: skip
+    return {**word_rules, "model": model}
 
 
 def adopted(definition: str) -> Spec:
@@ -101,15 +113,33 @@ def extended(spec: Spec, pieces: list[str]) -> Spec:
     return {**spec, "model": model}
 
 
-def missing_pieces(spec: Spec, texts: pa.LargeStringArray) -> list[str]:
-    """What a vocabulary lacks for these texts, commonest first: whole words, or for subwords, recurring characters."""
+def missing_pieces(spec: Spec, texts: pa.LargeStringArray, sources: np.ndarray | None) -> list[str]:
+    """What a vocabulary lacks for these texts, commonest first: whole words, characters to spell with, or both.
+
+    With `sources`, a number for each text that its copies share, a word must occur in two different ones.
+    """
     model = spec["model"]
-    if model["type"] == "WordLevel":
-        return [word for word, _ in count_words(texts, spec).most_common() if word not in model["vocab"]][
-            :MAX_NEW_WORDS
-        ]
-    if model["type"] == "BPE":
-        return []
+    words = _missing_words(spec, texts, sources) if model["type"] == "WordLevel" or _holds_words(model) else []
+    characters = _missing_characters(spec, texts) if model["type"] in ("WordPiece", "Unigram") else []
+    return list(dict.fromkeys(words + characters))
+
+
+def _holds_words(model: Spec) -> bool:
+    return bool(model.get("unk_token") == UNKNOWN)
+
+
+def _missing_words(spec: Spec, texts: pa.LargeStringArray, sources: np.ndarray | None) -> list[str]:
+    counts, known = count_words(texts, spec).most_common(), spec["model"]["vocab"]
+    words = [word for word, count in counts if word not in known and (count > 1 or sources is None)][:MAX_NEW_WORDS]
+    if sources is None or not words:
+        return words
+    tokens = Tokenizer.from_spec(word_level(spec, words)).encode(texts, n_jobs=1)
+    return list(compress(words, tokens.shared(sources, 1 + len(words))[1:]))
+
+
+def _missing_characters(spec: Spec, texts: pa.LargeStringArray) -> list[str]:
+    """Those that occur twice."""
+    model = spec["model"]
     counts = np.zeros(0x110000, np.int64)
     for block in blocks_of(texts):
         data, offsets = utf8_of(block)

@@ -1,132 +1,175 @@
-"""From dev logits: the blend that makes probabilities honest, and the thresholds that give several labels."""
+"""From held-out logits: the numbers that make probabilities honest, and the thresholds of a multi-label model."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from math import exp
 
 import numpy as np
 from scipy.optimize import minimize
 
-from textcnn.backends import Examples
-from textcnn.heads.link import Link
-from textcnn.heads.ranking import probabilities_of
-from textcnn.weights import Weights
+from textcnn.heads import Head, Score, Sigmoid, head_for
+from textcnn.model import Model
+from textcnn.ragged import Ragged
+from textcnn.targets import Targets
+from textcnn.training.dataset import TrainingRows
+from textcnn.training.loop import Job
+from textcnn.training.weighting import log_class_weights
 
-# A blend is fitted as a point: log temperature, log vote weight, shift, noise, log gain and rivalry.
-_PRIOR_SPREAD = np.array([0.5, 0.7, 2.0, np.inf, 1.0, np.inf])
-_FIXED, _FREE = (0.0, 0.0), (-8.0, 8.0)
+NGRAM_WEIGHT = 0.3  # A typical value.
 _MIN_NOISE = 0.08
-_EVIDENCE = 3  # Each number of a link must make the dev labels about twenty times as likely.
+_LIKELIHOOD_GAIN = 3  # Each further number of a head must make the dev labels about twenty times as likely.
 _THRESHOLDS = np.geomspace(0.02, 0.9, 48).astype(np.float32)
 _TRUST = 30  # With this many dev rows, the threshold that is best on them counts as much as the usual one.
+# What can be fitted, as its prior's mean and spread, and its bounds. The prior keeps a few flawless rows from giving
+# certainty. Those in _LOGARITHMIC are fitted as logarithms.
+_NUMBERS = {
+    "temperature": (0.0, 0.5, (-8, 8)),
+    "ngram_weight": (np.log(NGRAM_WEIGHT), 0.7, (-8, 8)),
+    "shift": (0.0, 2.0, (-8, 8)),
+    "class_weighting": (0.3, 0.5, (0, 2)),
+    "noise": (0.2, np.inf, (0.001, 0.8)),
+    "gain": (0.0, 1.0, (-8, 8)),
+    "exponent": (0.5, np.inf, (0, 1)),
+}
+_LOGARITHMIC = ("temperature", "ngram_weight", "gain")
 
 
 @dataclass(frozen=True)
-class Blend:
-    """Calibrated logits are `logits / temperature + vote_weight * votes + shift`. The defaults are typical values."""
+class HeldOut:
+    """What an uncalibrated model makes of rows that it has not seen."""
 
-    temperature: float = 1.0
-    vote_weight: float = 0.3
-    shift: float = 0.0  # It matters to sigmoids only.
-    link: Link = field(default_factory=Link)
+    logits: np.ndarray  # float32 (rows, classes): the network's
+    ngram_scores: np.ndarray  # the same
+    targets: Targets
+    weights: np.ndarray  # float32 (rows,)
 
-    def of(self, logits: np.ndarray, votes: np.ndarray) -> np.ndarray:
-        return logits / np.float32(self.temperature) + np.float32(self.vote_weight) * votes + np.float32(self.shift)
+    @classmethod
+    def of(cls, model: Model, rows: TrainingRows, job: Job) -> "HeldOut":
+        def parts(tokens: Ragged) -> tuple[np.ndarray, np.ndarray]:
+            logits = model.scorer(job.device).logits(tokens)
+            return logits, model.add_ngram_scores(np.zeros_like(logits), tokens)
 
-    def probabilities(self, logits: np.ndarray, votes: np.ndarray, multi_label: bool) -> np.ndarray:
-        return probabilities_of(self.of(logits, votes), multi_label, self.link)
+        logits, scores = map(np.concatenate, zip(*model.map_tokens(parts, rows.texts, job.n_jobs), strict=True))
+        return cls(logits, scores, rows.targets, rows.weights)
 
-    def into(self, weights: Weights) -> Weights:
-        """With the temperature and the shift in the output layer, so that prediction need not know of them."""
-        heat = np.float32(self.temperature)
-        return replace(
-            weights, output=weights.output / heat, output_bias=weights.output_bias / heat + np.float32(self.shift)
+    @classmethod
+    def join(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+        logits, scores, weights = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("logits", "ngram_scores", "weights")
         )
+        return cls(logits, scores, Targets.join([part.targets for part in parts]), weights)
+
+    def __len__(self) -> int:
+        return len(self.targets)
 
 
-def calibration_for(logits: np.ndarray | None, votes: np.ndarray, dev: Examples) -> tuple[Blend, np.ndarray | None]:
-    """The blend and, with several labels a text, the thresholds. With no dev rows there are no `logits`."""
-    if logits is None:
-        return Blend(), np.full(votes.shape[1], 0.5, np.float32) if dev.multi_label else None
-    blend = blend_for(logits, votes, dev)
-    return blend, thresholds_for(blend.probabilities(logits, votes, True), dev) if dev.multi_label else None
+@dataclass(frozen=True)
+class Calibration:
+    """Calibrated logits are `logits / temperature + ngram_weight * n-gram scores + shift + class_shifts`."""
+
+    head: Head
+    temperature: float = 1.0
+    ngram_weight: float = NGRAM_WEIGHT
+    shift: float = 0.0  # It matters to sigmoids only.
+    class_shifts: np.ndarray | float = 0.0  # The part of the class weights that training did not take up.
+    rows: int = 0  # Those that it was fitted on.
+
+    @property
+    def _bias(self) -> np.ndarray:
+        return np.asarray(self.shift + self.class_shifts, np.float32)
+
+    def logits(self, dev: HeldOut) -> np.ndarray:
+        return dev.logits / np.float32(self.temperature) + np.float32(self.ngram_weight) * dev.ngram_scores + self._bias
+
+    def probabilities(self, dev: HeldOut) -> np.ndarray:
+        return self.head.probabilities(self.logits(dev))
+
+    def applied(self, model: Model) -> Model:
+        """An uncalibrated model with these numbers in its weights, so that prediction need not know of them."""
+        old, temperature = model.weights, np.float32(self.temperature)
+        weights = replace(old, output=old.output / temperature, output_bias=old.output_bias / temperature + self._bias)
+        record = replace(
+            model.record, dev_rows=self.rows, temperature=self.temperature, ngram_weight=self.ngram_weight,
+            shift=self.shift,
+        )  # fmt: skip
+        ngrams = model.ngrams and model.ngrams.times(self.ngram_weight)
+        return replace(model, weights=weights, ngrams=ngrams, head=self.head, record=record)
 
 
-def blend_for(logits: np.ndarray, votes: np.ndarray, dev: Examples) -> Blend:
-    """The least cross-entropy on the dev rows, with a plain link unless they leave no doubt that it is wrong.
+def calibration_for(dev: HeldOut) -> Calibration:
+    """The least cross-entropy on the dev rows, with a plain head unless they leave no doubt that it is wrong.
 
     Wrong labels cap the accuracy on the clearest texts. A temperature can only allow for that by doubting all others.
     Several labels are seldom independent: a text with many strong candidates is not given them all.
     """
-    shift = _FREE if dev.multi_label else _FIXED
-    plain, loss = _fitted(logits, votes, dev, [shift, _FIXED, _FIXED, _FIXED])
-    if dev.multi_label:
-        linked, lower = _fitted(logits, votes, dev, [shift, _FIXED, _FREE, (0.0, 1.0)])
-        return _as_log_odds(linked, logits, votes, dev) if loss - lower >= 2 * _EVIDENCE else plain
-    linked, lower = _fitted(logits, votes, dev, [shift, (0.001, 0.8), _FIXED, _FIXED])
-    return linked if linked.link.noise >= _MIN_NOISE and loss - lower >= _EVIDENCE else plain
+    head = head_for(dev.targets.labels)
+    names = ["temperature", "ngram_weight", "class_weighting", *["shift"] * head.multi_label]
+    best, loss = _fitted(dev, head, names)
+    if isinstance(head, Sigmoid):
+        competing, lower = _fitted(dev, head, [*names, "gain", "exponent"])
+        best = _as_log_odds(competing, dev) if loss - lower >= 2 * _LIKELIHOOD_GAIN else best
+        thresholds = thresholds_for(best.probabilities(dev), dev.targets.rows)
+        best = replace(best, head=replace(best.head, thresholds=thresholds))  # type: ignore[type-var]
+    elif not isinstance(head, Score):
+        noisy, lower = _fitted(dev, head, [*names, "noise"])
+        best = noisy if noisy.head.noise >= _MIN_NOISE and loss - lower >= _LIKELIHOOD_GAIN else best  # type: ignore[attr-defined]
+    return replace(best, rows=len(dev))
 
 
-def _as_log_odds(blend: Blend, logits: np.ndarray, votes: np.ndarray, dev: Examples) -> Blend:
-    """The same probabilities, from logits that are each label's log-odds on its own. The link does the rest."""
-    alone, _ = _fitted(blend.of(logits, votes), 0 * votes, dev, [_FREE, _FIXED, _FIXED, _FIXED])
-    heat = alone.temperature
-    link = replace(blend.link, slope=heat, shift=-alone.shift * heat)
-    return Blend(blend.temperature * heat, blend.vote_weight / heat, blend.shift / heat + alone.shift, link)
+def _as_log_odds(fitted: Calibration, dev: HeldOut) -> Calibration:
+    """The same probabilities, from logits that are each label's log-odds on its own. The head does the rest."""
+    alone, _ = _fitted(
+        replace(dev, logits=fitted.logits(dev), ngram_scores=0 * dev.logits), Sigmoid(), ["temperature", "shift"]
+    )
+    scale = alone.temperature
+    head = replace(fitted.head, slope=scale, shift=-alone.shift * scale)  # type: ignore[type-var]
+    return Calibration(
+        head, fitted.temperature * scale, fitted.ngram_weight / scale, fitted.shift / scale + alone.shift,
+        fitted.class_shifts / scale,
+    )  # fmt: skip
 
 
-def _fitted(
-    logits: np.ndarray, votes: np.ndarray, dev: Examples, bounds: list[tuple[float, float]]
-) -> tuple[Blend, float]:
-    """A blend and its loss; `bounds` start at the shift. A prior keeps a few flawless rows from giving certainty."""
-    typical = np.array([np.log(Blend.temperature), np.log(Blend.vote_weight), Blend.shift, 0.2, 0.0, 0.5])
+def _fitted(dev: HeldOut, head: Head, names: list[str]) -> tuple[Calibration, float]:
+    """The best values of the named numbers, and their loss."""
+    means, spreads, bounds = zip(*(_NUMBERS[name] for name in names), strict=True)
+    targets, log_weights = dev.targets.distributions, log_class_weights(dev.weights, dev.targets)
 
-    def blend(point: np.ndarray) -> Blend:
-        heat, weight, shift, noise, gain, rivalry = point.tolist()
-        return Blend(exp(heat), exp(weight), shift, Link(noise, exp(gain), rivalry))
+    def numbers_at(point: np.ndarray) -> dict[str, float]:
+        return {name: exp(x) if name in _LOGARITHMIC else x for name, x in zip(names, point.tolist(), strict=True)}
+
+    def calibration(numbers: dict[str, float]) -> Calibration:
+        own = {name: numbers[name] for name in ("temperature", "ngram_weight", "shift") if name in numbers}
+        heads = {name: numbers[name] for name in ("noise", "gain", "exponent") if name in numbers}
+        shifts = numbers.get("class_weighting", 0) * log_weights
+        return Calibration(replace(head, **heads), **own, class_shifts=shifts)  # type: ignore[arg-type, type-var]
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        here = blend(point)
-        loss, errors, by_link = (_several if dev.multi_label else _single)(here.of(logits, votes), here.link, dev)
-        by_logits, by_votes = (np.einsum("ij,ij->i", errors, each).sum(dtype=np.float64) for each in (logits, votes))
-        slopes = -by_logits / here.temperature, by_votes * here.vote_weight, errors.sum(dtype=np.float64), *by_link
-        distance = (point - typical) / _PRIOR_SPREAD
-        return loss + (distance**2).sum() / 2, slopes + distance / _PRIOR_SPREAD
+        here = calibration(numbers := numbers_at(point))
+        loss, by_logit, by_number = here.head.loss(here.logits(dev), targets, dev.weights)
+        by_network, by_ngrams = (
+            np.einsum("ij,ij->i", by_logit, each).sum(dtype=np.float64) for each in (dev.logits, dev.ngram_scores)
+        )
+        by_class = by_logit.sum(axis=0, dtype=np.float64)
+        by_number |= {
+            "temperature": -by_network / here.temperature**2,
+            "ngram_weight": by_ngrams,
+            "shift": by_class.sum(),
+            "class_weighting": by_class @ log_weights,
+        }
+        gradient = [by_number[name] * (numbers[name] if name in _LOGARITHMIC else 1) for name in names]
+        distance = (point - means) / spreads
+        return loss + (distance**2).sum() / 2, gradient + distance / spreads
 
-    result = minimize(loss_and_gradient, typical, jac=True, bounds=[_FREE, _FREE, *bounds], options={"ftol": 1e-5})
-    return blend(result.x), result.fun
-
-
-def _single(logits: np.ndarray, link: Link, dev: Examples) -> tuple[float, np.ndarray, list[float]]:
-    """The dev rows' weighted cross-entropy, and its slopes by the logits and by the link's part of the point."""
-    truth, weights = (dev.labels.row_of_each, dev.labels.ids), dev.row_weights.astype(np.float64)
-    errors = probabilities_of(logits, False, Link())
-    chance, own = 1 / logits.shape[1], errors[truth].astype(np.float64)
-    errors[truth] -= 1
-    likelihood = (1 - link.noise) * own + link.noise * chance
-    errors *= (weights * (1 - link.noise) * own / likelihood).astype(np.float32)[:, None]
-    return -weights @ np.log(likelihood), errors, [weights @ ((own - chance) / likelihood), 0, 0]
+    result = minimize(loss_and_gradient, np.array(means), jac=True, bounds=bounds, options={"ftol": 1e-5})
+    return calibration(numbers_at(result.x)), result.fun
 
 
-def _several(logits: np.ndarray, link: Link, dev: Examples) -> tuple[float, np.ndarray, list[float]]:
-    """The same, with several labels a text."""
-    truth, weights = (dev.labels.row_of_each, dev.labels.ids), dev.row_weights.astype(np.float64)
-    pulls = link.pulls(logits)
-    crowds, errors = 1 + pulls.sum(axis=1), link.rates(pulls)  # An absent label's loss is its rate,
-    own = errors[truth].astype(np.float64)
-    likelihood = -np.expm1(-own)
-    loss = weights @ errors.sum(axis=1) - weights[truth[0]] @ (own + np.log(likelihood))
-    errors[truth] = own - own / likelihood  # and so is that loss's slope by the log of the rate.
-    by_row = errors.sum(axis=1)
-    errors = (errors / pulls - (link.rivalry * by_row / crowds)[:, None]) * -np.expm1(-pulls) * dev.row_weights[:, None]
-    return loss, errors, [0, weights @ by_row, -weights @ (by_row * np.log(crowds))]
-
-
-def thresholds_for(probabilities: np.ndarray, dev: Examples) -> np.ndarray:
+def thresholds_for(probabilities: np.ndarray, truth: Ragged) -> np.ndarray:
     """For each class, the threshold with the best F1, drawn towards the best common one where it has few dev rows."""
-    truth_at = dev.labels.row_of_each, dev.labels.ids
-    rows = np.bincount(dev.labels.ids, minlength=probabilities.shape[1])
+    truth_at = truth.row_of_each, truth.ids
+    rows = np.bincount(truth.ids, minlength=probabilities.shape[1])
     chosen = np.array([(probabilities >= threshold).sum(axis=0) for threshold in _THRESHOLDS])
-    hits = np.array([np.bincount(dev.labels.ids, probabilities[truth_at] >= level, len(rows)) for level in _THRESHOLDS])
+    hits = np.array([np.bincount(truth.ids, probabilities[truth_at] >= level, len(rows)) for level in _THRESHOLDS])
     common = _middle_of_best(
         hits.sum(axis=1, keepdims=True) / np.maximum(chosen.sum(axis=1, keepdims=True) + rows.sum(), 1)
     )

@@ -1,15 +1,18 @@
 """A caller's texts, labels and weights, checked against each other."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from textcnn._utils.locks import cached_property
 from textcnn.errors import TextCNNError
-from textcnn.targets import Labels, Targets, as_targets
+from textcnn.targets import Labels, Targets, as_scores, as_targets
 from textcnn.text.strings import as_texts
+from textcnn.training.splits import duplicate_groups
+from textcnn.training.weighting import row_weights
 
 
 @dataclass(frozen=True)
@@ -17,30 +20,49 @@ class TrainingRows:
     texts: pa.LargeStringArray
     targets: Targets
     weights: np.ndarray  # float32 (rows,), all above 0, with a mean near 1
+    groups: np.ndarray | None = None  # int64 (rows,): rows with the same number stay on one side of a split.
+    sources: np.ndarray | None = None  # int64 (rows,): shared by rows that are cut from one text; see `distinct`.
+    class_weight: Any = None  # As it was given. It is already part of `weights`.
+    unlabelled: pa.LargeStringArray | None = None
+    teacher: Any = None  # See `training.distillation`.
 
     def __len__(self) -> int:
         return len(self.targets)
 
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """int64 (rows,): a number for each row, which its copies and parts share."""
+        return duplicate_groups(self.texts) if self.sources is None else self.sources
+
     def take(self, rows: np.ndarray) -> "TrainingRows":
-        return TrainingRows(self.texts.take(rows), self.targets.take(rows), self.weights[rows])
+        groups, sources = (None if each is None else each[rows] for each in (self.groups, self.sources))
+        texts, targets = self.texts.take(rows), self.targets.take(rows)
+        return replace(self, texts=texts, targets=targets, weights=self.weights[rows], groups=groups, sources=sources)
+
+    @classmethod
+    def join(cls, parts: Sequence["TrainingRows"], sources: np.ndarray | None = None) -> "TrainingRows":
+        """Labelled rows only, with no groups."""
+        texts, targets = pa.concat_arrays([part.texts for part in parts]), Targets.join([p.targets for p in parts])
+        weights = np.concatenate([part.weights for part in parts])
+        return cls(texts, targets, weights, sources=sources, class_weight=parts[0].class_weight)
 
 
 def training_rows(
-    texts: Any, labels: Any, known: Labels | None = None, sample_weight: Any = None, class_weight: Any = None
-) -> TrainingRows:
+    texts: Any, labels: Any, known: Labels | None = None, sample_weight: Any = None, class_weight: Any = None,
+    *, regression: bool = False, groups: np.ndarray | None = None,
+) -> TrainingRows:  # fmt: skip
     """Rows of weight 0 are left out. New classes follow the `known` ones."""
-    texts, targets = as_texts(texts), as_targets(labels, known)
+    texts = as_texts(texts)
+    targets = as_scores(labels, known) if regression else as_targets(labels, known)
     check_paired(texts, targets)
     if len(targets.labels) < 2:
         raise TextCNNError(
             f"Training needs at least two classes, but the labels hold only {list(targets.labels.names)}."
         )
-    weights = _checked(np.ones(len(texts)) if sample_weight is None else sample_weight, len(texts), "sample_weight")
-    if class_weight is not None:
-        weights = weights * _row_weights(class_weight, targets)
-    if not weights.any():
-        raise TextCNNError("Every row has weight 0, so there is nothing to train on.")
-    rows = TrainingRows(texts, targets, (weights / weights[weights > 0].mean()).astype(np.float32))
+    weights = row_weights(targets, sample_weight, class_weight)
+    if isinstance(class_weight, Mapping):
+        class_weight = [[name, float(class_weight[name])] for name in targets.labels.names if name in class_weight]
+    rows = TrainingRows(texts, targets, weights, groups, class_weight=class_weight)
     return rows if weights.all() else rows.take(np.flatnonzero(weights))
 
 
@@ -49,31 +71,3 @@ def check_paired(texts: pa.LargeStringArray, targets: Targets) -> None:
         raise TextCNNError(f"Got {len(texts):,} texts but {len(targets):,} labels; each text needs its label.")
     if not len(texts):
         raise TextCNNError("There are no rows: the lists of texts and labels are empty.")
-
-
-def _row_weights(class_weight: Any, targets: Targets) -> np.ndarray:
-    """The mean weight of each row's classes; 1 for a row with none."""
-    names = targets.labels.names
-    if isinstance(class_weight, Mapping):
-        strangers = [name for name in class_weight if name not in names]
-        # Spare names are a slip unless every label has its weight: then a fold merely lacks a class.
-        if strangers and not all(name in class_weight for name in names):
-            raise TextCNNError(f"class_weight names {strangers}, which are not among the labels.")
-        by_class = _checked([class_weight.get(name, 1.0) for name in names], len(names), "class_weight")
-    elif isinstance(class_weight, str) and class_weight == "balanced":
-        by_class = len(targets.rows.ids) / len(names) / np.maximum(targets.counts, 1)
-    else:
-        raise TextCNNError(f"class_weight must be 'balanced' or a dict from label to weight; got {class_weight!r}.")
-    rows = targets.rows
-    sums = np.bincount(rows.row_of_each, by_class[rows.ids], len(rows))
-    return np.where(rows.lengths > 0, sums / np.maximum(rows.lengths, 1), 1.0)
-
-
-def _checked(given: Any, count: int, name: str) -> np.ndarray:
-    try:
-        weights = np.asarray(given, np.float64)
-    except (TypeError, ValueError):
-        weights = np.array(np.nan)
-    if weights.shape != (count,) or not np.isfinite(weights).all() or (weights < 0).any():
-        raise TextCNNError(f"{name} must be {count:,} finite numbers, none below 0.")
-    return weights

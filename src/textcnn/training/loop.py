@@ -1,25 +1,25 @@
 """The one training loop: order, rates and seeds for a backend, and the best epoch by dev data."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from textcnn._utils.threads import map_in_threads
-from textcnn.backends import Examples, Span, open_scorer, open_trainer
+from textcnn.backends import Examples, Steps, open_scorer, open_trainer
 from textcnn.errors import TextCNNError
 from textcnn.model import Epoch
 from textcnn.ragged import Ragged
 from textcnn.settings import Settings
-from textcnn.targets import is_among
 from textcnn.weights import Weights
 
 logger = logging.getLogger(__name__)
 
 WARM_UP = 0.1  # Adam's rate rises over this share of the steps, then falls to zero. Adadelta's is constant.
-_NOTED_EPOCHS = 25
-_SPAN_TOKENS = 100_000  # Between spans, Python shows progress and notices Ctrl-C.
+_NOTE_SECONDS = 1, 60  # The time between two notes doubles from the first to the second.
+_CALL_TOKENS = 100_000  # Between two calls of the trainer, Python shows progress and notices Ctrl-C.
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ def train(
 ) -> Outcome:  # fmt: skip
     """`settings` has its epochs and rate filled in. Ctrl-C after the first epoch returns the best so far.
 
+    The `dev` rows choose the epoch, unless `stop_after` does.
     `examples` may hold several `copies` of the rows, one after another; an epoch takes each row from a random one.
     If `rows` are given, it takes only those.
     """
@@ -74,9 +75,10 @@ def train(
     stride = len(examples) // copies
     rows = np.arange(stride) if rows is None else rows
     steps = -(-len(rows) // size)
-    span = max(1, _SPAN_TOKENS * len(examples) // (size * (len(examples.tokens.ids) + len(examples))))
+    at_once = max(1, _CALL_TOKENS * len(examples) // (size * (len(examples.tokens.ids) + len(examples))))
     curve: list[Epoch] = []
     best: Outcome | None = None
+    notes, copy_at = _Notes(job), 0.0
     try:
         for epoch in range(epochs):
             order, seeds = rng.permutation(rows), rng.integers(2**32, size=steps, dtype=np.uint32)
@@ -86,24 +88,27 @@ def train(
                 done = (epoch * steps + np.arange(steps) + 0.5) / (settings.epochs * steps)
                 rates *= np.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))
             loss = 0.0
-            for first in range(0, steps, span):
-                last = min(first + span, steps)
+            for first in range(0, steps, at_once):
+                last = min(first + at_once, steps)
                 loss += (
-                    trainer.run(Span(order[first * size : last * size], rates[first:last], seeds[first:last])) / steps
+                    trainer.run(Steps(order[first * size : last * size], rates[first:last], seeds[first:last])) / steps
                 )
                 if not np.isfinite(loss):
                     raise _diverged()
                 job.progress((epoch * steps + last) / (epochs * steps))
-            weights = trainer.weights()
+            if (stop_after or not dev) and epoch + 1 < epochs and time.monotonic() < copy_at:
+                curve.append(Epoch(loss, None))  # Only Ctrl-C could want this epoch's weights, so few are copied.
+                continue
+            weights, copy_at = trainer.weights(), time.monotonic() + 0.1
             # Dropout is unscaled in training, so the output weights shrink for prediction, as in the paper.
             weights = _finite(replace(weights, output=weights.output * np.float32(1 - settings.dropout)))
             logits, score = _on_dev(weights, dev, job) if dev else (None, None)
             curve.append(Epoch(loss, score))
-            if (epochs - epoch - 1) % -(-epochs // _NOTED_EPOCHS) == 0:
-                job.note("Epoch %d of %d: loss %.4f%s", epoch + 1, epochs, loss, f", dev {score:.2%}" if dev else "")
+            notes.epoch(epoch + 1, epochs, curve[-1])
             top = max(earlier.dev_score or 0 for earlier in curve)
             # As Adam's rate falls, later epochs tend to be better, so an earlier one must win by more than chance.
-            if (score or 0) >= top - (_chance(top, len(dev)) if dev and settings.optimizer == "adam" else 0):
+            margin = _chance(top, len(dev)) if dev and settings.optimizer == "adam" else 0
+            if stop_after or (score or 0) >= top - margin:
                 best = Outcome(weights, tokens, (), epoch + 1, logits)
     except KeyboardInterrupt:
         if best is None:
@@ -111,6 +116,23 @@ def train(
         return replace(best, curve=tuple(curve), interrupted=True)
     assert best is not None
     return replace(best, curve=tuple(curve))
+
+
+class _Notes:
+    """Every epoch is logged, but only a few of a long training at the level that the command line shows."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._seconds, self._due = job, _NOTE_SECONDS[0], 0.0
+
+    def epoch(self, number: int, epochs: int, epoch: Epoch) -> None:
+        now, level = time.monotonic(), logging.DEBUG
+        self._due = self._due or now + self._seconds  # The first epoch's time may have gone into compiling.
+        if now >= self._due:
+            self._seconds = min(2 * self._seconds, _NOTE_SECONDS[1])
+            self._due, level = now + self._seconds, logging.INFO
+        if not self._job.quiet:
+            dev = "" if epoch.dev_score is None else f", dev {epoch.dev_score:.2%}"
+            logger.log(level, "Epoch %d of %d: loss %.4f%s", number, epochs, epoch.loss, dev)
 
 
 def _chance(accuracy: float, rows: int) -> float:
@@ -143,7 +165,7 @@ def _on_dev(weights: Weights, dev: Examples, job: Job) -> tuple[np.ndarray, floa
     scorer = open_scorer(weights, job.device)
     blocks = [dev.tokens.span(first, first + 1024) for first in range(0, len(dev), 1024)]
     logits = np.concatenate(map_in_threads(scorer.logits, blocks, job.n_jobs))
-    return logits, float(np.average(is_among(logits.argmax(axis=1), dev.labels), weights=dev.row_weights))
+    return logits, float(np.average(dev.targets.share_of(logits.argmax(axis=1)), weights=dev.row_weights))
 
 
 def _finite(weights: Weights) -> Weights:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from textcnn.settings import Settings
-from textcnn.targets import Targets
 from textcnn.weights import Weights
 
 MIN_STEPS, MAX_EPOCHS = 600, 200
@@ -13,11 +12,11 @@ EPOCHS = 6
 ENOUGH_ROWS = 1_000_000  # Texts seen, over all epochs, beyond which more epochs add little.
 
 
-def adapted(settings: Settings, rows: int, pace: float = 1) -> Settings:
-    """With the epochs and the rate filled in. The rate is `pace` times the usual one, unless it is set."""
+def adapted(settings: Settings, rows: int, rate_scale: float = 1) -> Settings:
+    """With the epochs and the rate filled in. The rate is `rate_scale` times the usual one, unless it is set."""
     steps = -(-rows // settings.batch_size)
     epochs = max(min(EPOCHS, max(2, ENOUGH_ROWS // rows)), min(MAX_EPOCHS, -(-MIN_STEPS // steps)))
-    rate = settings.learning_rate or rate_for(settings) * pace
+    rate = settings.learning_rate or rate_for(settings) * rate_scale
     return replace(settings, epochs=settings.epochs or epochs, learning_rate=rate)
 
 
@@ -26,19 +25,13 @@ def rate_for(settings: Settings) -> float:
     return settings.learning_rate or (for_adam if settings.optimizer == "adam" else 1.0)
 
 
-def starting_bias(targets: Targets) -> np.ndarray:
-    """Zero under a softmax. Sigmoids start at each class's own odds, or early steps would only push them all down."""
-    odds = (targets.counts + 1) / (len(targets) - targets.counts + 1)
-    return (np.log(odds) * targets.labels.multi_label).astype(np.float32)
-
-
 def starting_weights(vectors: np.ndarray, bias: np.ndarray, settings: Settings, rng: np.random.Generator) -> Weights:
     """Small random filters and an output layer of zeros.
 
     Multichannel filters read a frozen and a tuned copy of the vectors and add the results, which is to read the sum of
     the copies: so it starts from twice the vectors, and is trained like non-static.
     """
-    bound, features = 0.01 if settings.preset == "paper" else 0.05, settings.num_filters * len(settings.filter_widths)
+    bound, features = settings.recipe.filter_bound, settings.num_filters * len(settings.filter_widths)
     return Weights(
         vectors + vectors if settings.variant == "multichannel" else vectors,
         tuple(

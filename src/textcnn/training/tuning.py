@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from textcnn.errors import TextCNNError, needs_extra
+from textcnn.model import Model
 from textcnn.settings import Settings
 from textcnn.targets import is_among
 from textcnn.training.dataset import TrainingRows
-from textcnn.training.fit import fit, held_out
+from textcnn.training.fit import fit
+from textcnn.training.holdout import dev_splits
 from textcnn.training.loop import Job
 from textcnn.training.recipe import rate_for
 from textcnn.vectors.embedding import Embedding
 
 _WIDTHS = ["1,2", "1,2,3", "1,2,3,4", "1,2,3,5", "2,3,4", "3,4,5"]
-_FINAL_COST = 2.3  # The last training, with its second pass over all rows, in trials.
 
 
 class _OutOfTime(Exception):
@@ -36,11 +37,12 @@ def tune(
     with needs_extra("tune"):
         import optuna
 
+    final_cost = 1.3  # The last training, in trials. It has one more run for each split.
     if dev is None:
-        held = held_out(rows, settings, np.random.default_rng(job.seed))
-        if not held.any():
+        if not (splits := dev_splits(rows, settings, np.random.default_rng(job.seed))):
             raise TextCNNError("Tuning needs dev rows. Give more rows, a larger --dev-fraction, or --dev.")
-        rows, dev = rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
+        final_cost += len(splits)
+        rows, dev = rows.take(np.flatnonzero(splits[0].train)), rows.take(np.flatnonzero(splits[0].test))
     start: dict[str, Any] = {
         "filter_widths": ",".join(map(str, settings.filter_widths)),
         "num_filters": settings.num_filters,
@@ -60,12 +62,12 @@ def tune(
     }
     space = {name: values for name, values in space.items() if name not in fixed}
     best: dict[str, Any] = {}
-    best_score, best_cost, began = -1.0, 0.0, 0.0
+    best_score, best_cost, began = -np.inf, 0.0, 0.0
 
     def watch(share: float) -> None:
         now = monotonic()
         job.progress(1 - max(0.0, deadline - now) / seconds)
-        if now + _FINAL_COST * max(best_cost, now - began) > deadline:
+        if now + final_cost * max(best_cost, now - began) > deadline:
             raise _OutOfTime
 
     verbosity = optuna.logging.get_verbosity()
@@ -87,17 +89,26 @@ def tune(
                     raise
                 job.note("Trial %d failed: %s", trial.number + 1, error)
                 study.tell(trial, state=optuna.trial.TrialState.FAIL)
-                if monotonic() + _FINAL_COST * best_cost > deadline:
+                if monotonic() + final_cost * best_cost > deadline:
                     return best
                 continue
-            predicted = model.decide(dev.texts, n_jobs=job.n_jobs, device=job.device).best[:, 0]
-            score = float(np.average(is_among(predicted, dev.targets.rows), weights=dev.weights))
+            score, summary = _score(model, dev, job)
             study.tell(trial, score)
-            job.note("Trial %d: dev %.2f%%", trial.number + 1, 100 * score)
+            job.note("Trial %d: dev %s", trial.number + 1, summary)
             if score > best_score:
                 best, best_score, best_cost = changes, score, monotonic() - began
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def _score(model: Model, dev: TrainingRows, job: Job) -> tuple[float, str]:
+    """Higher is better."""
+    decisions = model.decide(dev.texts, n_jobs=job.n_jobs, device=job.device)
+    if decisions.value is not None:
+        error = float(np.average(abs(decisions.value - dev.targets.values), weights=dev.weights))
+        return -error, f"MAE {error:.4g}"
+    accuracy = float(np.average(is_among(decisions.best[:, 0], dev.targets.rows), weights=dev.weights))
+    return accuracy, f"{accuracy:.2%}"
 
 
 def _setting(value: Any) -> Any:

@@ -13,7 +13,7 @@ from textcnn.errors import TextCNNError
 from textcnn.settings import Settings
 from textcnn.text.rules import Spec, WordSplitter, word_rules
 from textcnn.text.tokenizer import Tokenizer, pieces_of
-from textcnn.text.vocabulary import count_words, extended, missing_pieces, unmarked, word_level
+from textcnn.text.vocabulary import count_words, extended, missing_pieces, spelling_out, unmarked, word_level
 from textcnn.vectors import hub
 from textcnn.vectors.choice import choose_vectors, is_korean, sample_of
 from textcnn.vectors.files import Entry, read_vector_file
@@ -32,15 +32,19 @@ class Embedding:
     tokenizer: Tokenizer
     vectors: np.ndarray  # float16 (vocabulary, dim); the unknown token's are zero
     source: str = "random"
+    revision: str | None = None  # Of a Hugging Face model that is pinned to one.
     coverage: float | None = None  # The share of the data's running words that have a pretrained vector of their own.
 
 
 def embedding_for(
-    texts: pa.LargeStringArray, settings: Settings, rng: np.random.Generator, n_jobs: int | None = 1
-) -> Embedding:
+    texts: pa.LargeStringArray, settings: Settings, rng: np.random.Generator, n_jobs: int | None = 1,
+    sources: np.ndarray | None = None,
+) -> Embedding:  # fmt: skip
+    """With `sources`, which number the distinct texts, a new word must occur in two of them."""
     if settings.variant == "rand":
-        nothing = word_level(word_rules(syllables=True), [])
-        return completed(nothing, np.zeros((1, settings.embedding_dim), np.float16), texts, SPREAD, rng)
+        rules = word_rules(syllables=True)
+        empty = word_level(rules, []) if sources is None else spelling_out(rules)
+        return completed(empty, np.zeros((1, settings.embedding_dim), np.float16), texts, sources, SPREAD, rng)
     source = settings.vectors
     if source == "auto":
         source, reason = choose_vectors(texts)
@@ -50,11 +54,30 @@ def embedding_for(
         spec, matrix = _word_vectors(entries, words)
     else:
         spec, matrix = hub.read_tokenizer(source), hub.read_embeddings(source)
-        if settings.preset == "default" and is_korean(texts):  # Its writers space the same words in many ways.
+        if settings.recipe.ignores_korean_spacing and is_korean(
+            texts
+        ):  # Its writers space the same words in many ways.
             spec = unmarked(spec)
         words = count_words(sample_of(texts), spec)
     name = Path(source).resolve().name if Path(source).exists() else source  # A shared model reveals no folders.
-    return _pretrained(name, spec, matrix, words, texts, settings, rng, n_jobs)
+    try:
+        pieces = pieces_of(spec["model"])
+    except ValueError as error:
+        raise TextCNNError(f"Cannot use {name}: {error}.") from error
+    if len(matrix) < len(pieces):
+        raise TextCNNError(f"{name} has {len(pieces):,} tokens but only {len(matrix):,} vectors.")
+    coverage, matrix = _coverage(words, pieces), matrix[: len(pieces)]
+    tokenizer = _tokenizer_for(spec, texts, sources)
+    if settings.recipe.normalizes_vectors:
+        uses = np.bincount(tokenizer.encode(sample_of(texts, _COUNTED_TEXTS), n_jobs).ids, minlength=len(pieces))
+        trust = 1 / (1 + (_HALF_TRUSTED_ROWS / len(texts)) ** 2)
+        vectors, spread = (
+            fitted_to_data(matrix, name, settings.embedding_dim, uses[: len(pieces)], trust, n_jobs),
+            SPREAD,
+        )
+    else:
+        vectors, spread = fitted_to_size(matrix, name, settings.embedding_dim)
+    return Embedding(tokenizer, _filled_up(vectors, tokenizer, spread, rng), name, hub.revision_of(source), coverage)
 
 
 def word_entries(source: str) -> Iterator[Entry] | None:
@@ -90,16 +113,7 @@ def _word_vectors(entries: Iterator[Entry], wanted: Collection[str]) -> tuple[Sp
     return word_level(rules, kept), np.stack([np.zeros_like(rows[0]), *rows])
 
 
-def _pretrained(
-    name: str, spec: Spec, matrix: np.ndarray, words: Counter[str], texts: pa.LargeStringArray,
-    settings: Settings, rng: np.random.Generator, n_jobs: int | None,
-) -> Embedding:  # fmt: skip
-    try:
-        pieces = pieces_of(spec["model"])
-    except ValueError as error:
-        raise TextCNNError(f"Cannot use {name}: {error}.") from error
-    if len(matrix) < len(pieces):
-        raise TextCNNError(f"{name} has {len(pieces):,} tokens but only {len(matrix):,} vectors.")
+def _coverage(words: Counter[str], pieces: list[str]) -> float:
     known = set(pieces)
     covered = [count for word, count in words.items() if word in known]
     coverage = sum(covered) / max(1, words.total())
@@ -107,15 +121,7 @@ def _pretrained(
         "The vectors cover %s of %s distinct words whole (%.0f%% of the running words).",
         f"{len(covered):,}", f"{len(words):,}", 100 * coverage,
     )  # fmt: skip
-    tokenizer, matrix = _tokenizer_for(spec, texts), matrix[: len(pieces)]
-    if settings.preset == "paper":
-        vectors, spread = fitted_to_size(matrix, name, settings.embedding_dim)
-    else:
-        uses = np.bincount(tokenizer.encode(sample_of(texts, _COUNTED_TEXTS), n_jobs).ids, minlength=len(pieces))
-        trust = 1 / (1 + (_HALF_TRUSTED_ROWS / len(texts)) ** 2)
-        vectors = fitted_to_data(matrix, name, settings.embedding_dim, uses[: len(pieces)], trust, n_jobs)
-        spread = SPREAD
-    return Embedding(tokenizer, _filled_up(vectors, tokenizer, spread, rng), name, coverage)
+    return coverage
 
 
 def random_vectors(count: int, dim: int, spread: float, rng: np.random.Generator) -> np.ndarray:
@@ -124,15 +130,16 @@ def random_vectors(count: int, dim: int, spread: float, rng: np.random.Generator
 
 
 def completed(
-    spec: Spec, vectors: np.ndarray, texts: pa.LargeStringArray, spread: float, rng: np.random.Generator
-) -> Embedding:
+    spec: Spec, vectors: np.ndarray, texts: pa.LargeStringArray, sources: np.ndarray | None,
+    spread: float, rng: np.random.Generator,
+) -> Embedding:  # fmt: skip
     """With random vectors for what the texts need and the vocabulary lacks."""
-    tokenizer = _tokenizer_for(spec, texts)
+    tokenizer = _tokenizer_for(spec, texts, sources)
     return Embedding(tokenizer, _filled_up(vectors, tokenizer, spread, rng))
 
 
-def _tokenizer_for(spec: Spec, texts: pa.LargeStringArray) -> Tokenizer:
-    return Tokenizer.from_spec(extended(spec, missing_pieces(spec, texts)))
+def _tokenizer_for(spec: Spec, texts: pa.LargeStringArray, sources: np.ndarray | None) -> Tokenizer:
+    return Tokenizer.from_spec(extended(spec, missing_pieces(spec, texts, sources)))
 
 
 def _filled_up(vectors: np.ndarray, tokenizer: Tokenizer, spread: float, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,7 @@ from textcnn._utils.simd import GROUP, LANES, add_scaled, fma, load, splat, stor
 from textcnn.backends import ADADELTA_RHO
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.optimizers import Rule, update
-from textcnn.backends.cpu.state import HALVES, Batch, Parameters
+from textcnn.backends.cpu.state import SHARDS, Buffers, Parameters
 
 
 @inlined
@@ -20,37 +20,46 @@ def _summed(gradients: np.ndarray, first: int, stride: int, texts: int) -> np.nd
 
 
 @part
-def list_hits(rule: Rule, weights: Parameters, moments: Parameters, batch: Batch, texts: int, first: int) -> None:
+def list_hits(rule: Rule, weights: Parameters, moments: Parameters, batch: Buffers, texts: int, first: int) -> None:
     """For LANES filters: take the gradient back to the winning windows, list those that have one, move the biases."""
-    features, stride = len(batch.real), batch.errors.shape[1]
+    features, stride = len(batch.real), batch.logit_gradients.shape[1]
     for text in range(0, texts, GROUP):
-        tile = zero_tile(GROUP, batch.errors)
+        tile = zero_tile(GROUP, batch.logit_gradients)
         for label in range(batch.logits.shape[1]):
             output = load(weights.output, label * features + first)
-            tile = add_scaled(tile, batch.errors, text * stride + label, stride, output)
+            tile = add_scaled(tile, batch.logit_gradients, text * stride + label, stride, output)
         for r in range(GROUP):
             at = (text + r) * features + first
-            store(batch.slopes, at, tile[r] * load(batch.slopes, at))
+            store(batch.activation_gradients, at, tile[r] * load(batch.activation_gradients, at))
     for f in range(first, first + LANES):
-        count, slopes, windows = np.uint64(0), batch.hit_slopes[f], batch.hit_windows[f]
+        count, upstream, windows = np.uint64(0), batch.hit_gradients[f], batch.hit_windows[f]
         for text in range(texts):
             place = np.uint64(text * features + f)
-            slopes[count], windows[count] = batch.slopes[place], batch.winners[place]
-            count += np.uint64(batch.slopes[place] != 0)
+            upstream[count], windows[count] = batch.activation_gradients[place], batch.argmax[place]
+            count += np.uint64(batch.activation_gradients[place] != 0)
         batch.hit_counts[f] = count
-    update(rule, weights.filter_bias, moments.filter_bias, first, _summed(batch.slopes, first, features, texts), 1.0)
+    update(
+        rule,
+        weights.filter_bias,
+        moments.filter_bias,
+        first,
+        _summed(batch.activation_gradients, first, features, texts),
+        1.0,
+    )
 
 
 @part
 def update_output(
-    rule: Rule, max_norm: float, weights: Parameters, moments: Parameters, batch: Batch, texts: int, first: int
+    rule: Rule, max_norm: float, weights: Parameters, moments: Parameters, batch: Buffers, texts: int, first: int
 ) -> None:
     """Move GROUP classes' output weights, then scale each back to an L2 norm of at most `max_norm`."""
-    features, stride = len(batch.real), batch.errors.shape[1]
+    features, stride = len(batch.real), batch.logit_gradients.shape[1]
     for f in range(0, features, LANES):
-        tile = zero_tile(GROUP, batch.errors)
+        tile = zero_tile(GROUP, batch.logit_gradients)
         for text in range(texts):
-            tile = add_scaled(tile, batch.errors, text * stride + first, 1, load(batch.pooled, text * features + f))
+            tile = add_scaled(
+                tile, batch.logit_gradients, text * stride + first, 1, load(batch.pooled, text * features + f)
+            )
         for r in range(GROUP):
             update(rule, weights.output, moments.output, (first + r) * features + f, tile[r], 1.0)
     for label in range(first, first + GROUP if max_norm > 0 else first):
@@ -62,36 +71,43 @@ def update_output(
             for at in range(label * features, (label + 1) * features, LANES):
                 store(weights.output, at, load(weights.output, at) * (max_norm / norm))
     if first % LANES == 0:
-        update(rule, weights.output_bias, moments.output_bias, first, _summed(batch.errors, first, stride, texts), 1.0)
+        update(
+            rule,
+            weights.output_bias,
+            moments.output_bias,
+            first,
+            _summed(batch.logit_gradients, first, stride, texts),
+            1.0,
+        )
 
 
 @part
 def update_filters(
-    shape: Shape, rule: Rule, tuned: bool, filters: np.ndarray, moments: np.ndarray, batch: Batch, task: int
+    shape: Shape, rule: Rule, tuned: bool, filters: np.ndarray, moments: np.ndarray, batch: Buffers, task: int
 ) -> None:
-    """The convolution's backward pass for one half, in one slice of the dimensions. It visits winning windows only."""
-    half, part = divmod(task, filters.shape[1])
-    inputs, gradients = batch.inputs[half % len(batch.inputs), part], batch.input_gradients[half, part]
+    """The convolution's backward pass for one shard, in one slice of the dimensions. It visits winning windows only."""
+    shard, part = divmod(task, filters.shape[1])
+    inputs, gradients = batch.inputs[shard % len(batch.inputs), part], batch.input_gradients[shard, part]
     for slot in range(batch.used[0] if tuned else 0):
         store(gradients, slot * LANES, splat(0.0))
     for bank in range(len(shape.banks)):
         for tap in range(shape.banks[bank, 0]):
             slots = batch.input_slots[tap:]
             for f in range(shape.filters):
-                feature = (half * len(shape.banks) + bank) * shape.padded_filters + f
+                feature = (shard * len(shape.banks) + bank) * shape.padded_filters + f
                 at = (task * filters.shape[2] + shape.banks[bank, 1] + tap * shape.filters + f) * LANES
                 weight, gradient = load(filters, at), splat(0.0)
-                slopes, windows = batch.hit_slopes[feature], batch.hit_windows[feature]
+                upstream, windows = batch.hit_gradients[feature], batch.hit_windows[feature]
                 for hit in range(batch.hit_counts[feature]):
-                    slope, slot = slopes[hit], slots[windows[hit]]
-                    gradient = fma(load(inputs, slot), slope, gradient)
+                    scale, slot = upstream[hit], slots[windows[hit]]
+                    gradient = fma(load(inputs, slot), scale, gradient)
                     if tuned:
-                        store(gradients, slot, fma(weight, slope, load(gradients, slot)))
+                        store(gradients, slot, fma(weight, scale, load(gradients, slot)))
                 update(rule, filters, moments, at, gradient, 1.0)
 
 
 @part
-def update_vectors(rule: Rule, step: int, vectors: np.ndarray, moments: np.ndarray, batch: Batch, task: int) -> None:
+def update_vectors(rule: Rule, step: int, vectors: np.ndarray, moments: np.ndarray, batch: Buffers, task: int) -> None:
     """Move the vectors of one share of the slots. No vector outside the batch has a gradient."""
     width, slots, share = vectors.shape[1], batch.inputs.shape[2], batch.shares[task]
     for index in range(1, share[0] + 1):
@@ -102,8 +118,8 @@ def update_vectors(rule: Rule, step: int, vectors: np.ndarray, moments: np.ndarr
             batch.last_step[token] = step
         for d in range(0, width, LANES):
             gradient = splat(0.0)
-            for half in range(HALVES):
-                at = (half * width + d) * slots
+            for shard in range(SHARDS):
+                at = (shard * width + d) * slots
                 gradient = gradient + load(batch.input_gradients, at + slot * LANES)
                 for line in range(0, LANES, 16):
                     prefetch(batch.input_gradients, at + ahead * LANES + line)

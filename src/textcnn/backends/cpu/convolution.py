@@ -12,7 +12,7 @@ from textcnn._utils.jit import inlined, part, prefetch
 from textcnn._utils.simd import HAS_PAIRS, LANES, ROWS, fma, load, splat, store, to_floats, total, transpose8
 from textcnn.backends.cpu.forward import product, project
 from textcnn.backends.cpu.layout import Shape
-from textcnn.backends.cpu.state import Batch, Desk
+from textcnn.backends.cpu.state import Buffers, Workspace
 
 
 @inlined
@@ -30,7 +30,7 @@ def _round(source: np.ndarray, row: int, target: np.ndarray, to: int) -> float:
 
 
 @part
-def look_up(vectors: np.ndarray, batch: Batch, task: int) -> None:
+def look_up(vectors: np.ndarray, batch: Buffers, task: int) -> None:
     """The embedding lookup for a run of the slots, into one copy of the inputs."""
     runs, width = len(batch.shares) // len(batch.inputs), vectors.shape[1]
     copy, run = divmod(task, runs)
@@ -55,20 +55,20 @@ def _transpose(source: np.ndarray, first: int, dim: int, panel: np.ndarray) -> N
 
 
 @part
-def convolve(shape: Shape, filters: np.ndarray, batch: Batch, task: int, desk: Desk) -> None:
-    """Fill LANES columns of one half's table."""
-    half, column = divmod(task * LANES, filters.shape[2])
-    table, copy = batch.tables[half], half % len(batch.inputs)
+def convolve(shape: Shape, filters: np.ndarray, batch: Buffers, task: int, workspace: Workspace) -> None:
+    """Fill LANES columns of one shard's table."""
+    shard, column = divmod(task * LANES, filters.shape[2])
+    table, copy = batch.tables[shard], shard % len(batch.inputs)
     if HAS_PAIRS:
         for c in range(LANES):
-            desk.units[c] = _round(filters[half], column + c, desk.rounded, c)
+            workspace.units[c] = _round(filters[shard], column + c, workspace.rounded, c)
         pairs = (shape.dim + 1) // 2
-        _transpose(desk.pairs, 0, pairs, desk.panel)
+        _transpose(workspace.pairs, 0, pairs, workspace.panel)
         for row in range(0, batch.used[0], ROWS):
-            tile = product(batch.pairs[copy], row, pairs, desk.panel)
+            tile = product(batch.pairs[copy], row, pairs, workspace.panel)
             for r in range(ROWS):
                 at = column + (row + r) * table.shape[1]
-                store(table, at, to_floats(tile[r]) * load(desk.units, 0) * batch.units[copy, row + r])
+                store(table, at, to_floats(tile[r]) * load(workspace.units, 0) * batch.units[copy, row + r])
     else:
-        _transpose(filters[half], column, shape.dim, desk.panel)
-        project(batch.inputs[copy], batch.used[0], shape.dim, desk.panel, table, column)
+        _transpose(filters[shard], column, shape.dim, workspace.panel)
+        project(batch.inputs[copy], batch.used[0], shape.dim, workspace.panel, table, column)

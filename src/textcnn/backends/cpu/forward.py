@@ -90,12 +90,12 @@ def _response(table: np.ndarray, slots: np.ndarray, window: int, width: int, col
 @part
 def pool(
     shape: Shape, table: np.ndarray, slots: np.ndarray, start: int, length: int,
-    scale: np.ndarray, bias: np.ndarray, pooled: np.ndarray, winners: np.ndarray | None, at: int,
+    scale: np.ndarray, bias: np.ndarray, pooled: np.ndarray, argmax: np.ndarray | None, at: int,
 ) -> None:  # fmt: skip
     """Max-over-time pooling of the text at `slots[start : start + length]`, into `pooled` from `at`.
 
     slots: uint32, each slot times the table's stride. scale, bias: float32 (padded features,); `scale` turns the
-    table's units into real ones. `winners` gets the place in `slots` of each filter's first best window.
+    table's units into real ones. `argmax` gets the place in `slots` of each filter's first best window.
     Every activation rises with its input, so it is applied once, after the maximum.
     """
     for bank in range(len(shape.banks)):
@@ -104,14 +104,14 @@ def pool(
         for f in range(0, shape.filters, lanes_in(load(table, 0))):
             column, feature = shape.banks[bank, 1] + f, at + bank * shape.padded_filters + f
             best = _response(table, slots, first, width, column, shape.filters)
-            winner = splat_beside(best, first)
+            place = splat_beside(best, first)
             for window in range(first + 1, last + 1):
                 response = _response(table, slots, window, width, column, shape.filters)
-                winner = where_greater(response, best, splat_beside(best, window), winner)
+                place = where_greater(response, best, splat_beside(best, window), place)
                 best = where_greater(response, best, response, best)
             store(pooled, feature, to_floats(best))
-            if winners is not None:
-                store(winners, feature, winner)
+            if argmax is not None:
+                store(argmax, feature, place)
     floor = splat(0.0 if shape.activation == RELU else -np.inf)
     for f in range(0, len(bias), LANES):
         value = fma(load(pooled, at + f), load(scale, f), load(bias, f))

@@ -1,12 +1,12 @@
 """Prediction: the table as a cache over the vocabulary, filled as tokens turn up."""
 
-import threading
 from dataclasses import dataclass
 
 import numpy as np
 
 from textcnn._utils.float16 import widened
 from textcnn._utils.jit import kernel, zeros
+from textcnn._utils.locks import fork_safe_lock
 from textcnn._utils.simd import LANES, ROWS, WIDE, zero_tile
 from textcnn.backends.cpu import layout
 from textcnn.backends.cpu.forward import AHEAD, classify, pool, project, slot_for
@@ -47,16 +47,16 @@ def _fill(inputs: np.ndarray, count: int, dim: int, panels: np.ndarray, table: n
 @kernel
 def _forward(
     plain_shape: tuple, table: np.ndarray, slots: np.ndarray, offsets: np.ndarray, scale: np.ndarray, bias: np.ndarray,
-    output: np.ndarray, output_bias: np.ndarray, pooled: np.ndarray, winners: np.ndarray | None, logits: np.ndarray,
+    output: np.ndarray, output_bias: np.ndarray, pooled: np.ndarray, argmax: np.ndarray | None, logits: np.ndarray,
 ) -> None:  # fmt: skip
-    """`pooled` and `winners` have room for every text, or for one group, whose room the next group takes."""
+    """`pooled` and `argmax` have room for every text, or for one group, whose room the next group takes."""
     shape = Shape(*plain_shape)
     texts, features = len(offsets) - 1, len(bias)
     for first in range(0, texts, ROWS):
         at = first * features if len(pooled) > ROWS * features else 0
         for text in range(first, min(first + ROWS, texts)):
             start, length = offsets[text] + (text + 1) * shape.gap, offsets[text + 1] - offsets[text]
-            pool(shape, table, slots, start, length, scale, bias, pooled, winners, at + (text - first) * features)
+            pool(shape, table, slots, start, length, scale, bias, pooled, argmax, at + (text - first) * features)
         if texts - first > 1:
             classify(zero_tile(ROWS, pooled), pooled, at, output, output_bias, logits, first)
         else:
@@ -89,7 +89,7 @@ class CpuScorer:
             layout.pad_features(weights.output, shape),
             layout.padded(weights.output_bias, shape.classes),
         )
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._cache = self._new_cache(0)
 
     def logits(self, tokens: Ragged) -> np.ndarray:
@@ -98,18 +98,19 @@ class CpuScorer:
     def features(self, tokens: Ragged) -> np.ndarray:
         return self._unpadded(self._run(tokens, round_up(len(tokens) + 1, ROWS), None)[1], len(tokens))
 
-    def winners(self, tokens: Ragged) -> tuple[np.ndarray, np.ndarray]:
-        """The features, and where in its text each one's window starts: below 0 if it starts in the padding."""
+    def argmax(self, tokens: Ragged) -> tuple[np.ndarray, np.ndarray]:
         rows = round_up(len(tokens) + 1, ROWS)
         places = np.zeros(rows * len(self._head[0]), np.int32)
         pooled = self._run(tokens, rows, places)[1]
         starts = tokens.offsets[:-1] + self._shape.gap * np.arange(1, len(tokens) + 1)
         return self._unpadded(pooled, len(tokens)), self._unpadded(places, len(tokens)) - starts[:, None]
 
+    winners = argmax
+
     def _unpadded(self, flat: np.ndarray, texts: int) -> np.ndarray:
         return layout.unpad_features(flat.reshape(-1, len(self._head[0]))[:texts], self._shape)
 
-    def _run(self, tokens: Ragged, rows: int, winners: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, tokens: Ragged, rows: int, argmax: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         texts = len(tokens)
         slots = np.zeros(len(tokens.ids) + (texts + 1) * self._shape.gap + AHEAD, np.uint32)
         with self._lock:
@@ -117,7 +118,7 @@ class CpuScorer:
         features = len(self._head[0])  # For one text, aligning the array would cost more than it saves.
         pooled = np.zeros(features, np.float32) if texts == 1 else zeros((rows * features,))
         logits = np.empty((texts + ROWS, self._shape.classes), np.float32)
-        _forward(self._shape[:], table, slots, tokens.offsets, *self._head, pooled, winners, logits)
+        _forward(self._shape[:], table, slots, tokens.offsets, *self._head, pooled, argmax, logits)
         return logits[:texts], pooled
 
     def _new_cache(self, needed: int) -> _Cache:

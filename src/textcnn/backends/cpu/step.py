@@ -10,8 +10,8 @@ from textcnn.backends.cpu.forward import RELU, TANH, classify, pool, slot_for
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.optimizers import Rule, rule_for
 from textcnn.backends.cpu.scheduler import finish, next_task
-from textcnn.backends.cpu.state import HALVES, Batch, Data, Desk, Parameters, Recipe
-from textcnn.heads.loss import loss_and_gradient
+from textcnn.backends.cpu.state import SHARDS, Buffers, Data, Hyperparameters, Parameters, Workspace
+from textcnn.heads.kernels import loss_and_gradient
 
 LAY_OUT, LOOK_UP, CONVOLVE, POOL, SCORE, LIST_HITS, UPDATE_FILTERS, UPDATE_REST = range(8)
 
@@ -26,7 +26,7 @@ def draw(key: int, index: int) -> int:
 
 
 @part
-def _lay_out(shape: Shape, data: Data, recipe: Recipe, batch: Batch, rows: np.ndarray, seed: int) -> None:
+def _lay_out(shape: Shape, data: Data, options: Hyperparameters, batch: Buffers, rows: np.ndarray, seed: int) -> None:
     """Give each distinct token a slot. A dropped token is a zero vector that keeps its place."""
     for slot in range(1, batch.used[0]):
         batch.slot_of[batch.tokens[slot]] = -1
@@ -39,7 +39,7 @@ def _lay_out(shape: Shape, data: Data, recipe: Recipe, batch: Batch, rows: np.nd
         length = data.offsets[rows[text] + 1] - first
         for t in range(length + shape.gap):
             slot = 0
-            if t < length and data.ids[first + t] != data.blank and draw(key, t) >= recipe.token_dropout:
+            if t < length and data.ids[first + t] != data.blank and draw(key, t) >= options.token_dropout:
                 slot = slot_for(data.ids[first + t], batch.slot_of, batch.tokens, batch.used)
             batch.slots[at + t] = slot * shape.stride
             batch.input_slots[at + t] = slot * LANES
@@ -54,79 +54,82 @@ def _lay_out(shape: Shape, data: Data, recipe: Recipe, batch: Batch, rows: np.nd
 
 
 @part
-def _pool(shape: Shape, dropout: int, bias: np.ndarray, batch: Batch, texts: int, seed: int, task: int) -> None:
-    """For GROUP texts and one half: pooling, dropout (equation 5), and the slopes of both."""
-    half, first = divmod(task * GROUP, len(batch.logits))
-    features = len(bias) // HALVES
-    own = slice(half * features, (half + 1) * features)
+def _pool(shape: Shape, dropout: int, bias: np.ndarray, batch: Buffers, texts: int, seed: int, task: int) -> None:
+    """For GROUP texts and one shard: pooling, dropout (equation 5), and the derivatives of both."""
+    shard, first = divmod(task * GROUP, len(batch.logits))
+    features = len(bias) // SHARDS
+    own = slice(shard * features, (shard + 1) * features)
     real, numbers = batch.real[own], batch.numbers[own]
     for text in range(first, min(first + GROUP, texts)):
-        at, start = (text * HALVES + half) * features, batch.starts[text]
+        at, start = (text * SHARDS + shard) * features, batch.starts[text]
         length = batch.starts[text + 1] - start - shape.gap
-        pool(shape, batch.tables[half], batch.slots, start, length, real, bias[own], batch.pooled, batch.winners, at)
+        pool(shape, batch.tables[shard], batch.slots, start, length, real, bias[own], batch.pooled, batch.argmax, at)
         key = draw(seed, 2 * text + 1)
-        pooled, slopes = batch.pooled[at:], batch.slopes[at:]
+        pooled, derivatives = batch.pooled[at:], batch.activation_gradients[at:]
         for f in range(features):
             value, kept = pooled[f], real[f] * np.float32(draw(key, numbers[f]) >= dropout)
-            slope = np.float32(value > 0) if shape.activation == RELU else np.float32(1)
-            slope -= value * value if shape.activation == TANH else np.float32(0)
-            pooled[f], slopes[f] = value * kept, slope * kept
+            derivative = np.float32(value > 0) if shape.activation == RELU else np.float32(1)
+            derivative -= value * value if shape.activation == TANH else np.float32(0)
+            pooled[f], derivatives[f] = value * kept, derivative * kept
 
 
 @part
-def _score(data: Data, recipe: Recipe, weights: Parameters, batch: Batch, rows: np.ndarray, first: int) -> None:
+def _score(
+    data: Data, options: Hyperparameters, weights: Parameters, batch: Buffers, rows: np.ndarray, first: int
+) -> None:
     """For GROUP texts: the logits, the loss and its gradient."""
     at = first * len(batch.real)
     classify(zero_tile(GROUP, batch.pooled), batch.pooled, at, weights.output, weights.output_bias, batch.logits, first)
     for text in range(first, min(first + GROUP, len(rows))):
-        labels = data.labels[data.label_offsets[rows[text]] : data.label_offsets[rows[text] + 1]]
+        own = slice(data.label_offsets[rows[text]], data.label_offsets[rows[text] + 1])
         weight = data.row_weights[rows[text]] / len(rows)
         batch.losses[text] += loss_and_gradient(
-            batch.logits[text], labels, recipe.multi_label, recipe.smoothing, weight, batch.errors[text]
-        )
+            batch.logits[text], data.labels[own], data.shares[own], options.multi_label, options.smoothing, weight,
+            batch.logit_gradients[text],
+        )  # fmt: skip
 
 
 @kernel
 def run_steps(
-    shape: Shape, data: Data, recipe: Recipe, weights: Parameters, moments: Parameters, batch: Batch,
+    shape: Shape, data: Data, options: Hyperparameters, weights: Parameters, moments: Parameters, batch: Buffers,
     order: np.ndarray, rates: np.ndarray, seeds: np.ndarray, steps_before: int,
-    tasks: np.ndarray, board: np.ndarray, thread: int, threads: int, desk: Desk,
+    tasks: np.ndarray, counters: np.ndarray, thread: int, threads: int, workspace: Workspace,
 ) -> None:  # fmt: skip
-    """Take one step for each rate, together with the other threads that were given `board`.
+    """Take one step for each rate, together with the other threads that were given `counters`.
 
     tasks: int64 (phases,), how many each phase has.
     """
     goal, shares = 0, len(batch.shares)
     for s in range(len(rates)):
-        rows, step = order[s * recipe.batch_size : (s + 1) * recipe.batch_size], steps_before + s + 1
-        rule, earlier = rule_for(recipe.adam, rates[s], step), 0
+        rows, step = order[s * options.batch_size : (s + 1) * options.batch_size], steps_before + s + 1
+        rule, earlier = rule_for(options.adam, rates[s], step), 0
         for phase in range(len(tasks)):
             mine, owner, turn = 0, 0, 0
             while True:
-                task, owner, turn = next_task(board, earlier, tasks[phase], step, thread, threads, owner, turn)
+                task, owner, turn = next_task(counters, earlier, tasks[phase], step, thread, threads, owner, turn)
                 if task < 0:
                     break
                 mine += 1
                 if phase == LAY_OUT:
-                    _lay_out(shape, data, recipe, batch, rows, seeds[s])
+                    _lay_out(shape, data, options, batch, rows, seeds[s])
                 elif phase == LOOK_UP:
                     look_up(weights.vectors, batch, task)
                 elif phase == CONVOLVE:
-                    convolve(shape, weights.filters, batch, task, desk)
+                    convolve(shape, weights.filters, batch, task, workspace)
                 elif phase == POOL:
-                    _pool(shape, recipe.dropout, weights.filter_bias, batch, len(rows), seeds[s], task)
+                    _pool(shape, options.dropout, weights.filter_bias, batch, len(rows), seeds[s], task)
                 elif phase == SCORE:
-                    _score(data, recipe, weights, batch, rows, task * GROUP)
+                    _score(data, options, weights, batch, rows, task * GROUP)
                 elif phase == LIST_HITS:
                     list_hits(rule, weights, moments, batch, len(rows), task * LANES)
                 elif phase == UPDATE_FILTERS:
-                    update_filters(shape, rule, recipe.vector_rate > 0, weights.filters, moments.filters, batch, task)
+                    update_filters(shape, rule, options.vector_rate > 0, weights.filters, moments.filters, batch, task)
                 else:
                     groups = -(-shape.classes // GROUP)
                     for group in range(groups * task // shares, groups * (task + 1) // shares):
-                        update_output(rule, recipe.max_norm, weights, moments, batch, len(rows), group * GROUP)
-                    if recipe.vector_rate > 0:
-                        slower = Rule(rule.adam, rule.rate * recipe.vector_rate, rule.epsilon)
+                        update_output(rule, options.max_norm, weights, moments, batch, len(rows), group * GROUP)
+                    if options.vector_rate > 0:
+                        slower = Rule(rule.adam, rule.rate * options.vector_rate, rule.epsilon)
                         update_vectors(slower, step, weights.vectors, moments.vectors, batch, task)
             goal, earlier = goal + tasks[phase], earlier + tasks[phase]
-            finish(board, mine, goal)
+            finish(counters, mine, goal)

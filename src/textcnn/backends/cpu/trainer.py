@@ -7,12 +7,12 @@ import numpy as np
 from textcnn._utils.jit import zeros
 from textcnn._utils.simd import GROUP, HAS_PAIRS, LANES, ROWS
 from textcnn._utils.threads import share, thread_count
-from textcnn.backends import Examples, Span
+from textcnn.backends import Examples, Steps
 from textcnn.backends.cpu import layout, step
 from textcnn.backends.cpu.forward import AHEAD
 from textcnn.backends.cpu.layout import round_up
-from textcnn.backends.cpu.scheduler import new_board
-from textcnn.backends.cpu.state import HALVES, Batch, Data, Desk, Parameters, Recipe
+from textcnn.backends.cpu.scheduler import new_counters
+from textcnn.backends.cpu.state import SHARDS, Buffers, Data, Hyperparameters, Parameters, Workspace
 from textcnn.errors import TextCNNError
 from textcnn.settings import Settings
 from textcnn.weights import Weights
@@ -25,16 +25,16 @@ class CpuTrainer:
         examples.check(weights)
         self._start, self._examples, self._steps = weights, examples, 0
         self._threads = min(thread_count(n_jobs), MAX_THREADS)
-        self._shape = shape = layout.shape_of(weights, filters=-(-weights.num_filters // HALVES))
+        self._shape = shape = layout.shape_of(weights, filters=-(-weights.num_filters // SHARDS))
         bank, number = np.divmod(np.arange(weights.features), weights.num_filters)
-        half, place = np.divmod(number, shape.filters)
-        self._places = (half * len(shape.banks) + bank) * shape.padded_filters + place  # of the features, once padded
+        shard, place = np.divmod(number, shape.filters)
+        self._places = (shard * len(shape.banks) + bank) * shape.padded_filters + place  # of the features, once padded
         tokens, labels = examples.tokens, examples.labels
         self._data = Data(
-            _plain(tokens.ids), _plain(tokens.offsets), _plain(labels.ids), _plain(labels.offsets),
-            examples.row_weights.astype(np.float32), int(examples.blank),
+            _plain(tokens.ids), _plain(tokens.offsets), _plain(labels.ids), _plain(examples.targets.shares),
+            _plain(labels.offsets), examples.row_weights.astype(np.float32), int(examples.blank),
         )  # fmt: skip
-        self._recipe = Recipe(
+        self._options = Hyperparameters(
             batch_size=settings.batch_size,
             adam=settings.optimizer == "adam",
             vector_rate=0.0 if settings.variant == "static" else settings.vector_rate,
@@ -44,9 +44,11 @@ class CpuTrainer:
             smoothing=settings.label_smoothing,
             multi_label=examples.multi_label,
         )
-        banks = [layout.padded(bank, len(bank), HALVES * shape.filters, shape.dim) for bank in weights.filters]
-        halves = [layout.columns_of(half) for half in zip(*(np.split(bank, HALVES, 1) for bank in banks), strict=True)]
-        filters = np.stack([layout.in_slices(columns, round_up(len(columns))) for columns in halves])
+        banks = [layout.padded(bank, len(bank), SHARDS * shape.filters, shape.dim) for bank in weights.filters]
+        shards = [
+            layout.columns_of(shard) for shard in zip(*(np.split(bank, SHARDS, 1) for bank in banks), strict=True)
+        ]
+        filters = np.stack([layout.in_slices(columns, round_up(len(columns))) for columns in shards])
         self._weights = Parameters(
             layout.padded(weights.vectors, len(weights.vectors), round_up(shape.dim)),
             layout.padded(filters, *filters.shape),
@@ -55,45 +57,47 @@ class CpuTrainer:
             layout.padded(weights.output_bias, round_up(shape.classes)),
         )
         self._moments = Parameters(*(zeros((2 * len(array), *array.shape[1:])) for array in self._weights))
-        self._batch = batch = self._new_batch()
+        self._batch = batch = self._new_buffers()
         _, slices, columns, _ = filters.shape
-        self._desks = [
-            Desk(zeros((slices * LANES, LANES), np.int32 if HAS_PAIRS else np.float32), **_room_to_round(slices, LANES))
+        self._workspaces = [
+            Workspace(
+                zeros((slices * LANES, LANES), np.int32 if HAS_PAIRS else np.float32), **_room_to_round(slices, LANES)
+            )
             for _ in range(self._threads)
         ]
         groups, shares = len(batch.logits) // GROUP, len(batch.shares)
         tasks = {
             step.LAY_OUT: 1,
             step.LOOK_UP: shares - shares % len(batch.inputs),
-            step.CONVOLVE: HALVES * columns // LANES,
-            step.POOL: HALVES * groups,
+            step.CONVOLVE: SHARDS * columns // LANES,
+            step.POOL: SHARDS * groups,
             step.SCORE: groups,
             step.LIST_HITS: len(batch.real) // LANES,
-            step.UPDATE_FILTERS: HALVES * slices,
+            step.UPDATE_FILTERS: SHARDS * slices,
             step.UPDATE_REST: shares,
         }
         self._tasks = np.array([tasks[phase] for phase in range(len(tasks))])
 
     def _spread(self, by_feature: np.ndarray) -> np.ndarray:
         """With the last axis over padded features."""
-        features = HALVES * len(self._shape.banks) * self._shape.padded_filters
+        features = SHARDS * len(self._shape.banks) * self._shape.padded_filters
         spread = zeros((*by_feature.shape[:-1], features), by_feature.dtype)
         spread[..., self._places] = by_feature
         return spread
 
-    def _new_batch(self) -> Batch:
+    def _new_buffers(self) -> Buffers:
         """Room for the largest batch that any order could make."""
         shape, lengths = self._shape, self._examples.tokens.lengths
         vocabulary, slices = len(self._weights.vectors), self._weights.filters.shape[1]
         classes, features = self._weights.output.shape
-        texts = round_up(min(self._recipe.batch_size, len(lengths)), GROUP)
+        texts = round_up(min(self._options.batch_size, len(lengths)), GROUP)
         self._room = int(np.sort(lengths)[-texts:].sum())
         places = self._room + (texts + 1) * shape.gap + AHEAD
-        copies = min(self._threads, HALVES)
+        copies = min(self._threads, SHARDS)
         slots = 1 + min(vocabulary, self._room) + ROWS
         if max(places, slots * shape.stride) >= 2**31:
             raise TextCNNError(f"A batch could hold {self._room:,} tokens, too many. Lower batch_size or max_length.")
-        return Batch(
+        return Buffers(
             slot_of=np.full(vocabulary, -1, np.int32),
             tokens=zeros((slots,), np.int32),
             used=zeros((1,), np.int64),
@@ -104,47 +108,47 @@ class CpuTrainer:
             starts=zeros((texts + 1,), np.int64),
             inputs=zeros((copies, slices, slots, LANES)),
             **_room_to_round(slices, slots, copies),
-            input_gradients=zeros((HALVES, slices, slots, LANES)),
-            tables=zeros((HALVES, slots, shape.stride)),
+            input_gradients=zeros((SHARDS, slices, slots, LANES)),
+            tables=zeros((SHARDS, slots, shape.stride)),
             real=self._spread(np.ones(len(self._places), np.float32)),
             numbers=self._spread(np.arange(len(self._places), dtype=np.uint32)),
             pooled=zeros((texts * features,)),
-            slopes=zeros((texts * features,)),
-            winners=zeros((texts * features,), np.int32),
+            activation_gradients=zeros((texts * features,)),
+            argmax=zeros((texts * features,), np.int32),
             logits=zeros((texts, shape.classes)),
-            errors=zeros((texts, classes)),
+            logit_gradients=zeros((texts, classes)),
             losses=zeros((texts,), np.float64),
             hit_counts=zeros((features,), np.int32),
-            hit_slopes=zeros((features, texts)),
+            hit_gradients=zeros((features, texts)),
             hit_windows=zeros((features, texts), np.uint32),
         )
 
-    def run(self, span: Span) -> float:
-        size, offsets = self._recipe.batch_size, self._data.offsets
-        span.check(self._examples, size)
-        sizes = np.add.reduceat(offsets[span.order + 1] - offsets[span.order], range(0, len(span.order), size))
-        if sizes.max() > self._room or min(size, len(span.order)) > len(self._batch.logits):
+    def run(self, steps: Steps) -> float:
+        size, offsets = self._options.batch_size, self._data.offsets
+        steps.check(self._examples, size)
+        sizes = np.add.reduceat(offsets[steps.order + 1] - offsets[steps.order], range(0, len(steps.order), size))
+        if sizes.max() > self._room or min(size, len(steps.order)) > len(self._batch.logits):
             raise ValueError("A batch may not repeat rows.")
-        schedule = span.order.astype(np.int64), span.rates.astype(np.float64), span.seeds.astype(np.uint32)
-        state = self._shape, self._data, self._recipe, self._weights, self._moments, self._batch
-        board = new_board(self._tasks.sum())
+        schedule = steps.order.astype(np.int64), steps.rates.astype(np.float64), steps.seeds.astype(np.uint32)
+        state = self._shape, self._data, self._options, self._weights, self._moments, self._batch
+        counters = new_counters(self._tasks.sum())
         self._batch.losses[:] = 0
 
         def work(thread: int) -> None:
             step.run_steps(
-                *state, *schedule, self._steps, self._tasks, board, thread, self._threads, self._desks[thread]
+                *state, *schedule, self._steps, self._tasks, counters, thread, self._threads, self._workspaces[thread]
             )
 
         share(work, self._threads)
-        self._steps += len(span.rates)
+        self._steps += len(steps.rates)
         return float(self._batch.losses.sum())
 
     def weights(self) -> Weights:
         now, shape = self._weights, self._shape
-        columns = now.filters.swapaxes(1, 2).reshape(HALVES, now.filters.shape[2], -1)[..., : shape.dim]
+        columns = now.filters.swapaxes(1, 2).reshape(SHARDS, now.filters.shape[2], -1)[..., : shape.dim]
         banks = (
             np.hstack(
-                [half[first : first + width * shape.filters].reshape(width, shape.filters, -1) for half in columns]
+                [shard[first : first + width * shape.filters].reshape(width, shape.filters, -1) for shard in columns]
             )
             for width, first, _, _ in shape.banks
         )

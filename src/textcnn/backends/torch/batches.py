@@ -46,7 +46,7 @@ class Batcher:
         ids = np.append(np.where(tokens.ids == examples.blank, 0, tokens.ids + 1), np.int32(0))
         self._ids, self._labels = upload(ids, device, torch.int32), self._integers(labels.ids)
         self._offsets, self._label_offsets = self._integers(tokens.offsets), self._integers(labels.offsets)
-        self._row_weights = upload(examples.row_weights, device)
+        self._row_weights, self._shares = upload(examples.row_weights, device), upload(examples.targets.shares, device)
         self._feature_draws = self._integers(np.arange(weights.features))
 
     def _integers(self, array: np.ndarray) -> Tensor:
@@ -88,5 +88,6 @@ class Batcher:
         starts, smoothing = self._label_offsets[rows], self._settings.label_smoothing
         row, position = spread(self._label_offsets[rows + 1] - starts, int(self._label_counts[order].sum()))
         truth = self._row_weights.new_zeros((len(order), self._classes))
-        truth[row, self._labels[starts[row] + position]] = 1
+        places = starts[row] + position
+        truth[row, self._labels[places]] = self._shares[places]
         return truth.lerp(truth.mean(1, keepdim=True), smoothing)

@@ -62,12 +62,12 @@ class Convolution:
         return Places(text, position, ((start >= 0) & (start < length))[:, 0], no_window[:, :, None])
 
     def pool(
-        self, table: Tensor, slots: Tensor, text: Tensor, no_window: Tensor, texts: int, winners: Tensor | None = None
+        self, table: Tensor, slots: Tensor, text: Tensor, no_window: Tensor, texts: int, argmax: Tensor | None = None
     ) -> Tensor:
         """Max-over-time pooling, before the bias: float32 (texts, features).
 
         table: (slots, taps * filters). slots: int64, one for each place and `gap` zeros more.
-        `winners`, int32 (texts, features), gets the place of each filter's first best window.
+        `argmax`, int32 (texts, features), gets the place of each filter's first best window.
         """
         best = table.new_full((texts, self._features), -torch.inf)
         windows, size = slots.unfold(0, self.gap, 1), max(1, CHUNK // self._features)
@@ -77,11 +77,11 @@ class Convolution:
             responses = responses.flatten(1)
             owner = text[first:last, None].expand_as(responses)
             earlier, best = best, best.scatter_reduce(0, owner, responses, "amax")
-            if winners is not None:
+            if argmax is not None:
                 place = torch.arange(first, last, dtype=torch.int32, device=table.device)[:, None]
                 # Written so that NaN, which compares false, still leaves a place that exists.
                 rivals = torch.where(responses < best.index_select(0, text[first:last]), len(text) - 1, place)
-                winners.masked_fill_(best > earlier, len(text) - 1).scatter_reduce_(0, owner, rivals, "amin")
+                argmax.masked_fill_(best > earlier, len(text) - 1).scatter_reduce_(0, owner, rivals, "amin")
         return best
 
     def _responses(self, table: Tensor, windows: Tensor) -> Tensor:
@@ -91,16 +91,16 @@ class Convolution:
         sums = functional.embedding_bag(slices, table.view(-1, self._filters), bags.flatten(), mode="sum")
         return sums.view(len(windows), -1, self._filters)
 
-    def table_gradient(self, slopes: Tensor, winners: Tensor, slots: Tensor, rows: int) -> Tensor:
+    def table_gradient(self, upstream: Tensor, argmax: Tensor, slots: Tensor, rows: int) -> Tensor:
         """From the gradient at each winning window, (texts, features), to that at the table's `rows` rows.
 
-        A GPU adds in no fixed order. So the slopes are first rounded to a grid on which float64 adds them exactly, in
+        A GPU adds in no fixed order. So the upstream are first rounded to a grid on which float64 adds them exactly, in
         any order; the grid is some 2**-50 of a feature's total, far finer than float32.
         """
-        offset = 4 * slopes.abs().sum(0, dtype=torch.float64)
+        offset = 4 * upstream.abs().sum(0, dtype=torch.float64)
         terms, places = (
             each.view(len(each), -1, self._filters).index_select(1, self._bank)
-            for each in (slopes + offset - offset, winners)
+            for each in (upstream + offset - offset, argmax)
         )
         gradient = terms.new_zeros((rows, self.taps, self._filters))
         return gradient.scatter_add_(0, slots[places + self._shift[:, None]], terms).flatten(1).float()

@@ -11,7 +11,7 @@ from torch.optim.adadelta import adadelta
 from torch.optim.adam import adam
 
 from textcnn._utils.threads import thread_count
-from textcnn.backends import ADADELTA_EPSILON, ADADELTA_RHO, ADAM_BETAS, ADAM_EPSILON, Examples, Span
+from textcnn.backends import ADADELTA_EPSILON, ADADELTA_RHO, ADAM_BETAS, ADAM_EPSILON, Examples, Steps
 from textcnn.backends.cpu.layout import columns_of
 from textcnn.backends.torch.batches import Batch, Batcher
 from textcnn.backends.torch.devices import download, upload, working
@@ -19,7 +19,7 @@ from textcnn.backends.torch.forward import ACTIVATE, Convolution
 from textcnn.settings import Settings
 from textcnn.weights import Weights
 
-PREPARED = 1 << 22  # Dropout draws and targets made ahead; a span that needs more is taken in parts.
+PREPARED = 1 << 22  # Dropout draws and targets made ahead; more steps than that are taken in parts.
 
 
 class Layers(NamedTuple):
@@ -58,15 +58,15 @@ class TorchTrainer:
             self._gradient = torch.zeros_like(flat)
             self._layers, self._gradients = layers(self._state[0]), layers(self._gradient)
 
-    def run(self, span: Span) -> float:
+    def run(self, steps: Steps) -> float:
         size, loss = self._settings.batch_size, 0.0
-        span.check(self._examples, size)
+        steps.check(self._examples, size)
         ahead = max(1, PREPARED // (size * (self._start.features + self._start.classes)))
         with working(*self._conditions):
-            for first in range(0, len(span.rates), ahead):
+            for first in range(0, len(steps.rates), ahead):
                 last = first + ahead
-                batches = self._batcher.batches(span.order[first * size : last * size], span.seeds[first:last])
-                logits = [self._step(*step) for step in zip(batches, span.rates[first:last].tolist(), strict=True)]
+                batches = self._batcher.batches(steps.order[first * size : last * size], steps.seeds[first:last])
+                logits = [self._step(*step) for step in zip(batches, steps.rates[first:last].tolist(), strict=True)]
                 loss += self._loss(torch.cat(logits), batches)
         return loss
 
@@ -75,23 +75,23 @@ class TorchTrainer:
         layers, gradients, activation = self._layers, self._gradients, self._start.activation
         self._steps += 1
         touched = self._vector_state.index_select(1, batch.tokens)
-        inputs, winners = touched[0], torch.zeros_like(batch.kept, dtype=torch.int32)
+        inputs, argmax = touched[0], torch.zeros_like(batch.kept, dtype=torch.int32)
         table = inputs @ layers.columns.T
-        best = self._convolution.pool(table, batch.slots, batch.text, batch.no_window, len(winners), winners)
+        best = self._convolution.pool(table, batch.slots, batch.text, batch.no_window, len(argmax), argmax)
         pooled = ACTIVATE[activation](best + layers.filter_bias) * batch.kept  # Dropout (equation 5).
         logits = functional.linear(pooled, layers.output, layers.output_bias)
 
         probabilities = logits.sigmoid() if self._examples.multi_label else logits.softmax(1)
-        errors = functional.hardshrink(probabilities - batch.targets, 1e-9) * batch.shares
-        slopes = errors @ layers.output
-        slopes *= pooled > 0 if activation == "relu" else batch.kept
+        logit_gradients = functional.hardshrink(probabilities - batch.targets, 1e-9) * batch.shares
+        activation_gradients = logit_gradients @ layers.output
+        activation_gradients *= pooled > 0 if activation == "relu" else batch.kept
         if activation == "tanh":
-            slopes *= 1 - pooled * pooled
-        table_gradient = self._convolution.table_gradient(slopes, winners, batch.slots, len(inputs))
+            activation_gradients *= 1 - pooled * pooled
+        table_gradient = self._convolution.table_gradient(activation_gradients, argmax, batch.slots, len(inputs))
         torch.mm(table_gradient.T, inputs, out=gradients.columns)
-        torch.sum(slopes, 0, out=gradients.filter_bias)
-        torch.mm(errors.T, pooled, out=gradients.output)
-        torch.sum(errors, 0, out=gradients.output_bias)
+        torch.sum(activation_gradients, 0, out=gradients.filter_bias)
+        torch.mm(logit_gradients.T, pooled, out=gradients.output)
+        torch.sum(logit_gradients, 0, out=gradients.output_bias)
 
         if self._vector_rate:
             self._update_vectors(batch.tokens, touched, table_gradient @ layers.columns, rate * self._vector_rate)

@@ -1,11 +1,11 @@
 """What a tokenizer's rules do to each character, learned by asking the library once a character."""
 
-import threading
 import unicodedata
 from functools import cache
 
 import numpy as np
 
+from textcnn._utils.locks import fork_safe_lock
 from textcnn.text import rules
 from textcnn.text.fast.kernels import ASK, BREAK
 from textcnn.text.rules import Spec, WordSplitter
@@ -43,7 +43,7 @@ class Alphabet:
         self._filled = 3  # The kernel reads an empty record for ASK.
         self._has_clitics = rules.SPLIT_CLITICS in rules.steps_of(spec)[1]
         self._known = set(" \t\n\r")
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self.codes[[ord(space) for space in self._known]] = BREAK
         self.learn("".join(map(chr, range(128))))
 

@@ -12,7 +12,7 @@ from textcnn.ragged import Ragged
 from textcnn.text.fast import kernels
 from textcnn.text.fast.alphabet import Alphabet, word_mark
 from textcnn.text.fast.kernels import Lexicon, Scratch
-from textcnn.text.fast.word_cache import MAX_IDS, new_memo
+from textcnn.text.fast.word_cache import MAX_IDS, new_word_cache
 from textcnn.text.rules import Spec
 from textcnn.text.strings import utf8_of
 
@@ -27,11 +27,11 @@ def can_compile(spec: Spec) -> bool:
     return model["type"] in _MODELS and not model.get("byte_fallback") and word_mark(spec) is not None
 
 
-class _Desk(threading.local):
+class _Workspace(threading.local):
     """What each thread keeps between calls."""
 
     def __init__(self) -> None:
-        self.memo, self.room = new_memo(), (_scratch(_SHORT), _left(_SHORT))
+        self.cache, self.room = new_word_cache(), (_scratch(_SHORT), _left(_SHORT))
 
 
 class CompiledEncoder:
@@ -40,15 +40,15 @@ class CompiledEncoder:
         self._mark = ord(self._alphabet.mark or "\0")
         self._lexicon = _lexicon_of(spec["model"], pieces, unknown)
         self._cached_split = lru_cache(_CACHED_CHUNKS)(self._alphabet.split)
-        self._desk = _Desk()
+        self._workspace = _Workspace()
 
     def __call__(self, texts: pa.LargeStringArray) -> Ragged:
         data, offsets = utf8_of(texts)
         size, alphabet = offsets.item(-1) - offsets.item(0), self._alphabet
         # A word has at most one id a byte, and one for its mark.
         ids, ends = np.empty(2 * size + MAX_IDS, np.int32), np.zeros(len(offsets), np.int64)
-        scratch, left = self._desk.room if size <= _SHORT else (_scratch(np.diff(offsets).max()), _left(size))
-        rules = self._lexicon[:], scratch[:], alphabet.codes, alphabet.records, self._mark, self._desk.memo
+        scratch, left = self._workspace.room if size <= _SHORT else (_scratch(np.diff(offsets).max()), _left(size))
+        rules = self._lexicon[:], scratch[:], alphabet.codes, alphabet.records, self._mark, self._workspace.cache
         while True:
             count = kernels.encode_texts(*rules, data, offsets, ids, ends, left)
             tokens = Ragged(ids[: ends.item(-1)], ends)

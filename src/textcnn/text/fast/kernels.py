@@ -229,7 +229,7 @@ def _encode_chunk(
 
 @kernel
 def encode_texts(
-    plain_lexicon: tuple, plain_scratch: tuple, codes: np.ndarray, records: np.ndarray, mark: int, memo: np.ndarray,
+    plain_lexicon: tuple, plain_scratch: tuple, codes: np.ndarray, records: np.ndarray, mark: int, cache: np.ndarray,
     data: np.ndarray, offsets: np.ndarray, ids: np.ndarray, ends: np.ndarray, left: np.ndarray,
 ) -> int:  # fmt: skip
     """Ids of the UTF-8 texts in `data`. `codes`, `records` and `mark` are an `Alphabet`'s.
@@ -241,10 +241,10 @@ def encode_texts(
     lexicon, scratch = Lexicon(*plain_lexicon), Scratch(*plain_scratch)
     count, skipped, text, at = 0, 0, 0, offsets[0]
     while text < len(offsets) - 1:
-        listed, text, at = next_chunks(memo, data, offsets, text, at, scratch.chunks)
+        listed, text, at = next_chunks(cache, data, offsets, text, at, scratch.chunks)
         for index in range(listed):
             chunk = scratch.chunks[np.uint64(index)]
-            known = recall(memo, chunk, ids, count)
+            known = recall(cache, chunk, ids, count)
             if known >= 0:
                 count += known
             else:
@@ -253,6 +253,6 @@ def encode_texts(
                     lexicon, scratch, codes, records, mark, data, chunk, ids, count, left, skipped
                 )
                 if skipped == earlier:
-                    remember(memo, chunk, ids[first:count])
+                    remember(cache, chunk, ids[first:count])
             ends[np.uint64(chunk[TEXT] + 1)] = count
     return skipped

@@ -1,6 +1,6 @@
 """The ids of chunks that were met before, found from their raw bytes. A chunk is what lies between two spaces.
 
-The memo is int64 (2**BITS, 4), and a chunk takes the place of any other with its hash. An entry is the chunk's bytes;
+The cache is int64 (2**BITS, 4), and a chunk takes the place of any other with its hash. An entry is the chunk's bytes;
 a byte with their number and, above it, the number of ids; and then the ids, of 32 bits each. Zeros are the empty chunk.
 """
 
@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from textcnn._utils.jit import Built, address, inlined, intrinsic, part, prefetch, select, zeros
+from textcnn._utils.jit import Built, address, inlined, intrinsic, part, prefetch, select, trailing_zeros, zeros
 
 BITS = 17
 MAX_BYTES, MAX_IDS = 15, 4
@@ -20,7 +19,7 @@ _NO_KEY = -1  # No UTF-8 has these bytes.
 _ONES = 0x0101010101010101
 
 
-def new_memo() -> np.ndarray:
+def new_word_cache() -> np.ndarray:
     return zeros((2**BITS, 4), np.int64)
 
 
@@ -57,7 +56,7 @@ def _place(low: int, high: int) -> np.uint64:
 
 @part
 def next_chunks(
-    memo: np.ndarray, data: np.ndarray, offsets: np.ndarray, text: int, at: int, chunks: np.ndarray
+    cache: np.ndarray, data: np.ndarray, offsets: np.ndarray, text: int, at: int, chunks: np.ndarray
 ) -> tuple[int, int, int]:
     """List the chunks from `data[at]`, which lies in `text`, and have their entries fetched. Every text has one.
 
@@ -76,7 +75,7 @@ def next_chunks(
             size, low, high = 0, _NO_KEY, 0
             while at + size < last and data[at + size] != ord(" "):
                 size += 1
-        prefetch(memo, 4 * _place(low, high))
+        prefetch(cache, 4 * _place(low, high))
         chunk = chunks[np.uint64(index)]
         chunk[TEXT], chunk[START], chunk[END], chunk[_LOW], chunk[_HIGH] = text, at, at + size, low, high
         text, at = text + (at + size + 1 >= last), min(at + size + 1, last)
@@ -84,9 +83,9 @@ def next_chunks(
 
 
 @inlined
-def recall(memo: np.ndarray, chunk: np.ndarray, ids: np.ndarray, count: int) -> int:
+def recall(cache: np.ndarray, chunk: np.ndarray, ids: np.ndarray, count: int) -> int:
     """Write the chunk's ids from `ids[count]`, which needs room for MAX_IDS. Returns their number, or -1."""
-    entry = memo[_place(chunk[_LOW], chunk[_HIGH])]
+    entry = cache[_place(chunk[_LOW], chunk[_HIGH])]
     if (entry[0] ^ chunk[_LOW]) | (entry[1] ^ chunk[_HIGH]) << 4:
         return -1
     for index in range(MAX_IDS):
@@ -95,9 +94,9 @@ def recall(memo: np.ndarray, chunk: np.ndarray, ids: np.ndarray, count: int) -> 
 
 
 @inlined
-def remember(memo: np.ndarray, chunk: np.ndarray, ids: np.ndarray) -> None:
+def remember(cache: np.ndarray, chunk: np.ndarray, ids: np.ndarray) -> None:
     if len(ids) <= MAX_IDS and chunk[_LOW] != _NO_KEY:
-        entry = memo[_place(chunk[_LOW], chunk[_HIGH])]
+        entry = cache[_place(chunk[_LOW], chunk[_HIGH])]
         entry[0], entry[1], entry[2], entry[3] = chunk[_LOW], chunk[_HIGH] | len(ids) << 60, 0, 0
         for index in range(len(ids)):
             entry[2 + index // 2] |= np.int64(ids[index]) << 32 * (index % 2)

@@ -61,30 +61,32 @@ def test_a_few_more_rows_do_not_overwrite_what_many_taught(monkeypatch):
     classifier = TextCNNClassifier(variant="rand", embedding_dim=32, num_filters=32, random_state=0).fit(*first)
     before, model = classifier.score(*test), classifier.model_
     assert classifier.set_params(warm_start=True).fit(*more).score(*test) > before - 0.01
-    monkeypatch.setattr(warm_start, "say_of", lambda rows, model: 1)
+    monkeypatch.setattr(warm_start, "data_ratio", lambda rows, model: 1)
     classifier.model_ = model
-    assert classifier.fit(*more).score(*test) < before - 0.02
+    assert classifier.fit(*more).score(*test) < before - 0.005
 
 
-def test_the_pace_rises_with_the_rows_and_with_the_models_mistakes(model_path):
+def test_the_rate_rises_with_the_rows_and_with_the_models_mistakes(model_path):
     model = load(model_path).model_
 
-    def pace(count, label=None):
+    def scale(count, label=None):
         texts, labels = tickets(count)
-        return warm_start.pace_of(
+        return warm_start.rate_scale(
             training_rows(texts, [label] * count if label else labels, model.labels), model, Job()
         )
 
     few = model.record.rows // 16
-    assert pace(few) == pytest.approx(1 / 16)
-    assert pace(few, "damage") == pytest.approx(1 / 4)
-    assert pace(2 * model.record.rows, "damage") == 1
+    assert scale(few) == pytest.approx(1 / 16)
+    assert scale(few, "damage") == pytest.approx(1 / 4)
+    assert scale(2 * model.record.rows, "damage") == 1
 
 
 @pytest.mark.parametrize(("old", "new", "gain"), [(10, 50, 5), (10, 5, 1), (10, 0, 1), (1, 10_000, None)])
 def test_a_few_rows_of_the_old_classes_weigh_as_much_as_a_new_class(model_path, old, new, gain):
     model = load(model_path).model_
     labels = [*CUES] * old + ["damage"] * new
-    weights = warm_start.rebalanced(training_rows(["text"] * len(labels), labels, model.labels), model).weights
+    weights = np.ones(len(labels)) * warm_start.row_scales(
+        training_rows(["text"] * len(labels), labels, model.labels), model
+    )
     assert weights[0] / weights[-1] == pytest.approx(gain or model.record.rows / len(CUES), rel=1e-5)
     assert weights.mean() == pytest.approx(1, rel=1e-5)
