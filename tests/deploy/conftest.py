@@ -23,7 +23,7 @@ def examples(model_path, tmp_path, monkeypatch):
     return of
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def free_port():
     def find():
         with socket.create_server(("127.0.0.1", 0)) as listener:

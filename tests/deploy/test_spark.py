@@ -1,5 +1,7 @@
 import os
+import pickle
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from datetime import date
@@ -11,11 +13,13 @@ from support import tickets
 
 from textcnn import TextCNNClassifier, TextCNNError
 from textcnn.deploy.spark import with_predictions
+from textcnn.model import save_model
 from textcnn.targets import Labels
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("java") or os.environ.get("JAVA_HOME")), reason="Spark needs Java 17, and none is installed"
 )
+CONNECT_BYTES = 200_000
 TEXTS = tickets(60, seed=1)[0]
 
 # Spark forks its workers from this module. It records the loads and calls of models, and changes neither.
@@ -47,8 +51,13 @@ def log(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def spark(log):
-    """Two tasks at a time, with two cores each."""
+def connect_port(free_port):
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def spark(log, connect_port):
+    """Two tasks at a time, with two cores each. It is also a Spark Connect server, with a low limit on messages."""
     (log.parent / "pyspark_spy.py").write_text(SPY.format(log=str(log)))
     settings = {
         "spark.task.cpus": 2,
@@ -56,6 +65,11 @@ def spark(log):
         "spark.python.daemon.module": "pyspark_spy",
         "spark.sql.warehouse.dir": str(log.parent),
         "spark.ui.enabled": False,
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": connect_port,
+        "spark.connect.grpc.maxInboundMessageSize": CONNECT_BYTES,
+        "spark.connect.session.planCompression.threshold": -1,  # It finds the repeats only in a model this small.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",  # Starts sooner.
     }
     with pytest.MonkeyPatch.context() as patch:
@@ -81,11 +95,12 @@ def test_rows_and_columns_stay_and_answers_are_those_of_python(spark, classifier
         assert row[4:] == ((None,) * 4 if row.text is None else pytest.approx(expected))
 
 
-def test_each_worker_loads_once_and_uses_its_task_s_cores(spark, classifier, log):
+def test_each_worker_loads_once_predicts_once_and_uses_its_task_s_cores(spark, classifier, log):
     model = replace(classifier.model_, labels=Labels(("watched", "b", "c")))
     frame = spark.range(120, numPartitions=6).select(functions.lit("refund").alias("body"), "id")
     for _ in range(2):
-        assert len(with_predictions(frame, model, functions.concat_ws(" ", "body", "id")).collect()) == 120
+        labelled = with_predictions(frame, model, functions.concat_ws(" ", "body", "id"))
+        assert len(labelled.where("confidence > 0").collect()) == 120
     events = [line.split() for line in log.read_text().splitlines() if "watched" in line]
     loads, calls = ([event for event in events if event[1] == kind] for kind in ("load", "decide"))
     workers = {call[0] for call in calls}
@@ -124,3 +139,24 @@ def test_the_docs_example(examples):
     names = {}
     exec(examples("spark.md", "python")[0], names)
     assert [row.prediction for row in names["labelled"].collect()] == ["billing", "shipping", None]
+
+
+CONNECT_CLIENT = """
+import sys
+from pyspark.sql import SparkSession
+from textcnn.deploy.spark import with_predictions
+
+spark = SparkSession.builder.remote(f"sc://127.0.0.1:{sys.argv[1]}").getOrCreate()
+frame = spark.createDataFrame([("my refund",)], ["text"])
+print(*with_predictions(frame, sys.argv[2], top_k=3).first()[1::2])
+"""
+
+
+@pytest.mark.usefixtures("spark")
+def test_spark_connect_gets_the_model_once_for_all_columns(connect_port, classifier, tmp_path):
+    model = replace(classifier.model_, record=replace(classifier.model_.record, vectors="x" * (CONNECT_BYTES // 2)))
+    assert len(pickle.dumps(model)) < 0.9 * CONNECT_BYTES
+    save_model(model, tmp_path / "model")
+    command = [sys.executable, "-c", CONNECT_CLIENT, str(connect_port), tmp_path / "model"]
+    ranked = classifier.classes_[(-classifier.predict_proba(["my refund"])[0]).argsort()]
+    assert subprocess.check_output(command, text=True, timeout=120).split() == ranked.tolist()

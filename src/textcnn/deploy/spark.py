@@ -5,6 +5,7 @@ import os
 import pickle
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from textcnn.data.names import fold, listing, unused
@@ -41,19 +42,22 @@ def with_predictions(
         frame.select(texts).schema  # noqa: B018  Spark Connect analyses only when asked.
     except AnalysisException as error:
         raise TextCNNError(f"Found no single column {text!r} among {listing(frame.columns)}. Set `text`.") from error
-    kind = _predictions(model, pa.array([], pa.string()), top_k, min_confidence, 1).type
+    usual = list(_predictions(model, pa.array([], pa.string()), top_k, min_confidence, 1).type)
+    taken = set(map(fold, frame.columns))
+    kind = pa.struct([field.with_name(unused(field.name, taken)) for field in usual])
+    if renamed := [new.name for new, old in zip(kind, usual, strict=True) if new.name != old.name]:
+        logger.warning("The frame already has columns with the usual names, so results are in %s.", listing(renamed))
     key, pickled = fingerprint(model), pickle.dumps(model)  # Spark broadcasts a large closure by itself.
 
     def predict(batch: pa.Array) -> pa.Array:
         task = TaskContext.get()
-        return _predictions(_model_for(key, pickled), batch, top_k, min_confidence, task.cpus() if task else 1)
+        rows = _predictions(_model_for(key, pickled), batch, top_k, min_confidence, task.cpus() if task else 1)
+        return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32), rows.view(kind))
 
-    result = functions.arrow_udf(predict, from_arrow_type(kind))(texts)  # type: ignore[call-overload]
-    taken = set(map(fold, frame.columns))
-    names = {field.name: unused(field.name, taken) for field in kind}
-    if renamed := [new for name, new in names.items() if new != name]:
-        logger.warning("The frame already has columns with the usual names, so results are in %s.", listing(renamed))
-    return frame.withColumns({new: result[name] for name, new in names.items()})  # Spark runs `predict` once for all.
+    # Each text gives a list of rows, which `inline` spreads into columns. The plan then names the function once, so
+    # Spark Connect sends the model once, and a filter on a new column does not run it again.
+    result = functions.arrow_udf(predict, from_arrow_type(pa.list_(kind)))(texts)  # type: ignore[call-overload]
+    return frame.select("*", functions.inline(result))
 
 
 def _model_for(key: str, pickled: bytes) -> Model:
