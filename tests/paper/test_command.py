@@ -8,6 +8,7 @@ from support import textcnn
 from typer.testing import CliRunner
 
 from textcnn.cli import app
+from textcnn.paper.downloads import DATA_FILES
 from textcnn.paper.tables import Table
 
 
@@ -60,9 +61,14 @@ def test_by_default_the_data_and_google_news_are_downloaded(requested):
     assert len(requested) == 10
 
 
+def test_every_data_file_is_pinned_to_a_commit():
+    assert all(re.search("/[0-9a-f]{40}/", remote.url) for remote in DATA_FILES.values())
+
+
 def test_names_stay_text_in_markdown_and_latex():
-    table = Table("Title", ["Name", "Change"], [["a|b", "-1.0 ±2"]], ["<b> 5% of en_core_web\\lg"], left=1)
-    assert "| a\\|b | -1.0 ±2 |" in table.markdown() and r"\<b> 5% of en_core_web\\lg" in table.markdown()
+    table = Table("Title", ["Name", "Change"], [["SST-1", "-1.0 ±2"]], ["<b> 5% of en_core_web\\lg"], left=1)
+    assert re.search(r"-:\|\n\| SST-1 +\| +-1.0 ±2 \|", table.markdown())
+    assert r"\<b> 5% of en_core_web\\lg" in table.markdown()
     assert r"$-$1.0 $\pm$2 \\" in table.latex() and r"5\% of en\_core\_web\textbackslash{}lg" in table.latex()
 
 

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -60,7 +61,7 @@ def test_parallel_runs_give_the_results_of_single_ones_in_order(run):
     assert results_of(runs, Job(n_jobs=2)) == alone and len(set(alone)) > 1
 
 
-def test_only_an_identical_run_is_reused(run, data, vectors, performed, monkeypatch):
+def test_only_an_identical_run_is_reused(run, data, vectors, performed, monkeypatch, tmp_path):
     corpus = run.task.corpus
     first = results_of([run], Job())
     assert results_of([replace(run, task=Task.of(read_corpus("TREC", data), vectors, "test"))], Job()) == first
@@ -73,7 +74,12 @@ def test_only_an_identical_run_is_reused(run, data, vectors, performed, monkeypa
         replace(run, task=Task.of(replace(corpus, labels=corpus.labels[::-1].copy()), vectors, "test")),
     ]
     results_of(changed, Job())
-    monkeypatch.setattr(schedule, "_code_fingerprint", lambda: "a later version")
+    later = shutil.copytree(schedule._PACKAGE, tmp_path / "later", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(schedule, "_PACKAGE", later)
+    results_of([run], Job())
+    assert len(performed) == 1 + len(changed)
+    (later / "vectors" / "embedding.py").write_text("edited")
+    schedule._code_fingerprint.cache_clear()
     results_of([run], Job())
     assert len(performed) == 2 + len(changed)
 
@@ -88,7 +94,7 @@ def test_an_interrupted_table_resumes_without_the_half_trained_run(run, performe
         results_of(runs, Job(n_jobs=1, progress=press_ctrl_c))
     assert results_of(runs, Job(n_jobs=1)) == [perform(each, Job()) for each in runs]
     assert [each.repeat for each in performed] == [0, 1, 1]
-    next((cache / "runs").iterdir()).write_text("{")
+    next((cache / "runs").rglob("output.pkl")).write_text("{")
     results_of(runs, Job())
     assert len(performed) == 4
 

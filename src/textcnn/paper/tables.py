@@ -4,13 +4,14 @@ import re
 from dataclasses import dataclass
 from statistics import fmean
 
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
 from textcnn.paper.experiments import REMOVALS, Record
 from textcnn.paper.pretrained import GOOGLE_NEWS
 from textcnn.paper.published import Statistics
 
 # What the public files give where they differ from Table 1.
 _PUBLIC_VOCABULARIES = {"SST-2": 16188, "Subj": 21322, "CR": 5339}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 
 
 @dataclass(frozen=True)
@@ -22,28 +23,19 @@ class Table:
     left: int  # The columns before this one are aligned left, the others right.
 
     def markdown(self) -> str:
-        def escaped(text: str) -> str:
-            return re.sub(r"[\\`*|<\[&]|(?<!\w)_", r"\\\g<0>", text)
-
-        rule = ["---"] * self.left + ["--:"] * (len(self.header) - self.left)
-        lines = [f"| {' | '.join(map(escaped, row))} |" for row in (self.header, rule, *self.rows)]
-        return "\n".join([f"**{self.title}**", "", *lines, "", escaped(" ".join(self.notes))])
+        notes = re.sub(r"[\\`*|<\[&]|(?<!\w)_", r"\\\g<0>", " ".join(self.notes))  # They name the user's vectors.
+        return f"**{self.title}**\n\n{self._body('pipe')}\n\n{notes}"
 
     def latex(self) -> str:
         """Needs no package."""
+        caption = " ".join([f"{self.title}.", *self.notes]).translate(str.maketrans(LATEX_ESCAPE_RULES))
+        body = re.sub(r"(?<= )-(?=\d)", "$-$", self._body("latex"))
+        lines = [r"\begin{table}", r"\centering\small", body, rf"\caption{{{caption}}}", r"\end{table}"]
+        return "\n".join(lines).replace("±", r"$\pm$")
 
-        def escaped(text: str) -> str:
-            text = re.sub(r"[\\~^±&%$#_{}]", lambda found: _LATEX.get(found[0], f"\\{found[0]}"), text)
-            return re.sub(r"^-(?=\d)", "$-$", text)
-
-        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (self.header, *self.rows))
-        columns = "l" * self.left + "r" * (len(self.header) - self.left)
-        caption = escaped(" ".join([f"{self.title}.", *self.notes]))
-        return "\n".join([
-            r"\begin{table}", r"\centering\small", rf"\begin{{tabular}}{{{columns}}}",
-            r"\hline", header, r"\hline", *rows, r"\hline",
-            r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}",
-        ])  # fmt: skip
+    def _body(self, style: str) -> str:
+        alignment = ["left"] * self.left + ["right"] * (len(self.header) - self.left)
+        return tabulate(self.rows, self.header, style, colalign=alignment, disable_numparse=True)
 
 
 def statistics_table(records: list[Record]) -> Table:
