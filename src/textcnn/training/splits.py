@@ -1,39 +1,99 @@
-"""Dev rows and folds: stratified by class, with all copies of a text on one side."""
+"""Dev rows and folds: stratified by class, with all copies of a text, and all rows of a user's group, on one side.
 
-from itertools import chain
+`copies` and `groups` give each row a number, which the rows that belong together share.
+"""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textcnn.data.arrays import as_text
 from textcnn.targets import Targets
-from textcnn.text.strings import blocks_of
+from textcnn.training.copies import duplicate_groups  # noqa: F401
+
+_MAX_DEV_RATE = 0.5  # Of the groups that are small enough to be dev rows.
 
 
-def duplicate_groups(texts: pa.LargeStringArray) -> np.ndarray:
-    """A number for each text, counted from 0, shared by those that differ only in case or surrounding space."""
-    plain = (pc.utf8_lower(pc.utf8_trim_whitespace(block)).to_pylist() for block in blocks_of(texts))
-    hashes = np.fromiter(map(hash, chain.from_iterable(plain)), np.int64, len(texts))  # So no text is held twice.
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[groups]  # By first occurrence, as hashes differ from process to process.
+class Split(NamedTuple):
+    """Two bool masks (rows,). A row may be in neither, if a copy of it lies on the other side of its group."""
+
+    train: np.ndarray
+    test: np.ndarray
 
 
-def _ranks(groups: np.ndarray, targets: Targets, rng: np.random.Generator) -> np.ndarray:
-    """Each row's group's place when the groups are sorted by their rarest class, and shuffled within it."""
+def group_numbers(column: pa.Array) -> np.ndarray:
+    """From a column such as a customer's id. A row with a blank cell is a group of its own."""
+    names = pc.utf8_trim_whitespace(as_text(column))
+    numbers = names.dictionary_encode().indices.to_numpy().astype(np.int64)
+    return np.where(pc.binary_length(names).to_numpy() == 0, len(names) + np.arange(len(names)), numbers)
+
+
+def dev_split(
+    copies: np.ndarray, targets: Targets, fraction: float, rng: np.random.Generator, groups: np.ndarray | None = None
+) -> Split:
+    """About `fraction` of each class, but never all of one."""
+    held = dev_rows(copies if groups is None else groups, targets, fraction, rng)
+    return Split(~held, without_copies(held, ~held, copies))
+
+
+def dev_folds(
+    copies: np.ndarray, targets: Targets, folds: int, rng: np.random.Generator, groups: np.ndarray | None = None
+) -> Iterator[Split]:
+    """Splits whose dev rows do not overlap, and never take all of a class. One with no dev row is left out."""
+    groups = copies if groups is None else groups
+    fold_of = fold_of_each(groups, targets, folds, rng)
+    for fold in range(folds):
+        held = _sparing_classes(fold_of == fold, groups, targets)
+        if (test := without_copies(held, ~held, copies)).any() and not held.all():
+            yield Split(~held, test)
+
+
+def _sparing_classes(held: np.ndarray, groups: np.ndarray, targets: Targets) -> np.ndarray:
+    """Without the groups of a class that would have no row left to train on."""
+    rows, classes = targets.rows.row_of_each, targets.rows.ids
+    lost = np.bincount(classes[~held[rows]], minlength=len(targets.labels)) == 0
+    return held & ~np.isin(groups, groups[rows[lost[classes]]])
+
+
+def without_copies(rows: np.ndarray, others: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """The mask `rows`, less those that have a copy among the `others`."""
+    return rows & ~np.isin(copies, copies[others])
+
+
+def _by_class(groups: np.ndarray, targets: Targets, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Number the groups by their rarest class, and at random within it: each row's group, and each group's class."""
     rarity = np.argsort(np.argsort(targets.counts, kind="stable"))
+    groups = (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
     stratum = np.full(groups.max() + 1, len(rarity))
     np.minimum.at(stratum, groups[targets.rows.row_of_each], rarity[targets.rows.ids])
-    return np.argsort(np.lexsort((rng.permutation(len(stratum)), stratum)))[groups]
+    order = np.lexsort((rng.permutation(len(stratum)), stratum))
+    return np.argsort(order)[groups], stratum[order]
 
 
 def dev_rows(groups: np.ndarray, targets: Targets, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """bool (rows,): about `fraction` of each class, but never all of one."""
-    ranks = _ranks(groups, targets, rng)
-    dev = np.floor((ranks + 1) * fraction) > np.floor(ranks * fraction)
-    rows, classes = targets.rows.row_of_each, targets.rows.ids
-    lost = np.bincount(classes[~dev[rows]], minlength=len(targets.labels)) == 0
-    return dev & ~np.isin(groups, groups[rows[lost[classes]]])
+    """bool (rows,): every so many groups. One that would make up half of the dev rows is taken only if all would."""
+    groups = _by_class(groups, targets, rng)[0]
+    sizes, wanted = np.bincount(groups), fraction * len(groups)
+    small = sizes <= max(wanted / 2, np.median(sizes))
+    rate = max(fraction, min(wanted / sizes[small].sum(), _MAX_DEV_RATE))
+    taken = np.diff(np.floor(np.cumsum(small) * rate), prepend=0) > 0
+    if not taken.any() and wanted >= 1 and len(sizes) > 1:
+        taken[sizes.argmin()] = True
+    return _sparing_classes(taken[groups], groups, targets)
 
 
 def fold_of_each(groups: np.ndarray, targets: Targets, folds: int, rng: np.random.Generator) -> np.ndarray:
-    return _ranks(groups, targets, rng) % folds
+    """int64 (rows,). Class by class, each group goes to the fold with the fewest rows of it, the largest group first."""
+    groups, stratum = _by_class(groups, targets, rng)
+    sizes, fold_of = np.bincount(groups), np.empty(len(stratum), np.int64)
+    loads = [(0, 0, fold) for fold in range(folds)]  # Rows of the class at hand, and rows in all.
+    for members in np.split(np.lexsort((-sizes, stratum)), np.flatnonzero(np.diff(stratum)) + 1):
+        loads = sorted((0, rows, fold) for _, rows, fold in loads)
+        for group, size in zip(members.tolist(), sizes[members].tolist(), strict=True):
+            of_class, rows, fold_of[group] = emptiest = loads[0]
+            heapq.heapreplace(loads, (of_class + size, rows + size, emptiest[2]))
+    return fold_of[groups]
