@@ -136,7 +136,7 @@ def test_plain_lines_keep_a_leading_number(save, texts, lines):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.pdf", b"%PDF-1.7", "not text"),
+        ("a.pdf", b"%PDF-1.7", "a PDF document"),
         ("a.xlsx", b"PK\x03\x04 cut short", "workbook"),
         ("a.parquet", b"PAR1\x15 cut short", "Parquet"),
         ("a.csv", b"\x1f\x8b\x08 cut short", "gzip"),

@@ -82,14 +82,13 @@ def test_a_gzip_bomb_is_refused(save, texts, monkeypatch):
     ids=["line", "quote", "record"],
 )
 def test_an_endless_row_is_refused(save, texts, small_blocks, monkeypatch, name, content):
-    for module in ("streams", "quoting", "records"):
-        monkeypatch.setattr(f"textcnn.data.{module}.MAX_ROW_CHARACTERS", 1000)
+    monkeypatch.setattr("textcnn.data.streams.MAX_ROW_CHARACTERS", 1000)
     with pytest.raises(TextCNNError, match="line 2: the row is longer"):
         texts(save(name, content))
 
 
 def test_a_parquet_bomb_is_refused_for_training(tmp_path, pairs, monkeypatch):
-    monkeypatch.setattr("textcnn.data.parquet.FREE_EXPANSION_BYTES", 1_000_000)
+    monkeypatch.setattr("textcnn.data.readers.parquet.FREE_EXPANSION_BYTES", 1_000_000)
     pq.write_table(
         pa.table({"text": ["a b " * 1000] * 1000, "label": [0, 1] * 500}),
         tmp_path / "a.parquet",

@@ -13,7 +13,9 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from textcnn import TextCNNError
-from textcnn.data import ReadOptions, check_not_input, formats, open_output, read_rows
+from textcnn.data import ReadOptions, check_not_input, open_output, read_rows
+from textcnn.data.writers import formats
+from textcnn.data.writers.delimited import escape_formulas
 
 TEXTS = ["정말 좋아요", "", 'two\nlines, "quoted"\tand a tab', "<r>markup</r>", "http://example.com"]
 TABLE = pa.table({"id": ["00123", "2", "3", "4", "5"], "text": TEXTS})
@@ -79,8 +81,8 @@ def test_formulas_are_found_after_any_first_character_and_in_any_slice():
         "'" * bool(re.match(r"[\t\r]|[ \t\n\f\r]*[=+@-]", text) and text not in "+-\t\r") + text for text in texts
     ]
     for start, stop in ((0, len(texts)), (131, 400), (0, 1), (5, 5)):
-        assert formats._escaped(pa.array(texts, pa.large_string())[start:stop]).to_pylist() == expected[start:stop]
-    assert formats._escaped(pa.array(["", ""], pa.large_string())).to_pylist() == ["", ""]
+        assert escape_formulas(pa.array(texts, pa.large_string())[start:stop]).to_pylist() == expected[start:stop]
+    assert escape_formulas(pa.array(["", ""], pa.large_string())).to_pylist() == ["", ""]
 
 
 def test_no_column_is_overwritten(tmp_path):

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from textcnn.cli.options import Machine, ModelPath, OptionalData, Verbatim
-from textcnn.cli.reading import Reading, for_all_rows
+from textcnn.cli.reading import Reading, for_all_rows, rows_for
 
 _NUMBERS_AT_ONCE = 1 << 22
 
@@ -23,16 +23,21 @@ def embed(
     import pyarrow as pa
 
     from textcnn.data import Rows, open_output
-    from textcnn.deploy.columns import column_of
+    from textcnn.data.arrays import from_numpy
     from textcnn.model import load_model
 
     model = load_model(model_path)
     features = model.weights.features
 
-    def vectors_of(rows: Rows, threads: int | None) -> tuple[pa.Table, dict[str, pa.Array], bool]:
-        numbers = column_of(model.embed(rows.texts, threads, machine.device).ravel())
+    def vectors_of(rows: Rows) -> tuple[pa.Table, dict[str, pa.Array], bool]:
+        numbers = from_numpy(model.embed(rows.texts, machine.threads, machine.device).ravel())
         return rows.table, {"embedding": pa.FixedSizeListArray.from_arrays(numbers, features)}, rows.steady
 
     with open_output(output, [model_path, *(data or ["-"])], verbatim) as out:
         most = _NUMBERS_AT_ONCE // features
-        for_all_rows(data, reading, model, machine.threads, vectors_of, lambda batch: out.write(*batch), most)
+        batches = (
+            rows.slice(start, most)
+            for rows in rows_for(data, reading, model, records=out.takes_records)
+            for start in range(0, len(rows.texts) or 1, most)
+        )
+        for_all_rows(data, batches, vectors_of, lambda batch: out.write(*batch), machine.threads)

@@ -14,9 +14,17 @@ LABEL_NAMES = frozenset(
     kategorie klasse catégorie categorie classe étiquette categoría categoria etiqueta clase
     метка категория 라벨 레이블 분류 카테고리 감정 标签 类别 分类 ラベル カテゴリ""".split()  # noqa: SIM905
 )
-_INCIDENTAL = frozenset(
-    {"id", "date", "time", "timestamp", "created", "length", "count", "url", "author", "confidence"}
+SCORE_NAMES = frozenset(
+    "score scores rating ratings stars grade mark y bewertung note nota оценка 점수 평점 별점 评分 分数 評価".split()  # noqa: SIM905
 )
+_INCIDENTAL = frozenset(
+    """id idx index date time timestamp created updated length count url author annotator confidence probability
+    split fold filename""".split()  # noqa: SIM905
+)
+_PREDICTED = re.compile(
+    r"\b(?:predict(?:ed|ions?)?|preds?|suggest(?:ed|ions?)|vorhersage|pr[eé]dic[ct]i[oó]n)\b|예측|预测|予測"
+)
+_WRITTEN = re.compile(r"(?:new )*(?:confidence|explanation|embedding)(?: \d+)*")
 
 NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")  # Dates and lists of numbers too.
 _WHOLE_NUMBER = re.compile(r"^(-?(?:0|[1-9]\d*))\.0+$")
@@ -55,6 +63,12 @@ def suggests(name: str, vocabulary: frozenset[str]) -> bool:
 def is_incidental(name: str) -> bool:
     """Whether a column holds a fact about the row, such as its id or date, and so neither its text nor its class."""
     return not _INCIDENTAL.isdisjoint(name_key(name[:100]).split())
+
+
+def is_result(name: str) -> bool:
+    """Whether a column holds a model's output: textcnn writes such a column, or its name says "predicted"."""
+    key = name_key(name[:200])
+    return bool(_PREDICTED.search(key) or _WRITTEN.fullmatch(key))
 
 
 def unused(name: str, taken: set[str]) -> str:

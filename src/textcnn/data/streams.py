@@ -2,15 +2,21 @@
 
 import codecs
 import gzip
+import io
 import logging
+import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, AnyStr
 
+import pyarrow as pa
+
+from textcnn.data.detection.formats import COMPRESSED
 from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
@@ -40,15 +46,52 @@ def row_too_long(name: str, line: int) -> TextCNNError:
     )
 
 
-class _Counted:
-    """Reads from blocks of bytes as they arrive, and counts them."""
+def undecodable(encoding: str) -> str:
+    return f"some bytes are not valid {encoding}. Mend the line, or name the file's encoding, as in --encoding cp1252."
 
-    def __init__(self, first: bytes, file: Any) -> None:
-        self.first, self.file, self.count = first, file, 0
 
-    def read(self, size: int) -> bytes:
-        data, self.first = self.first[:size] or self.file.read1(size), self.first[size:]
+def peek(blocks: Iterator[AnyStr], empty: AnyStr) -> tuple[AnyStr, Iterator[AnyStr]]:
+    """The first block, and all the blocks."""
+    first = next(blocks, empty)
+    return first, chain([first] if first else [], blocks)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A source's bytes, unpacked."""
+
+    name: str
+    first: bytes
+    blocks: Iterator[bytes]  # With the first.
+    compression: str = ""  # A key of COMPRESSED.
+    live: bool = False
+
+
+def open_stream(source: str, live: bool, on_read: Callable[[int], None]) -> Stream:
+    """The bytes of a file or of "-". With `live`, a block is whatever has arrived."""
+    found: list[str] = []
+    first, blocks = peek(_blocks(source, live, on_read, found.append, BLOCK_BYTES), b"")
+    return Stream(display_name(source), first, blocks, found[0], live)
+
+
+def first_bytes(path: str) -> bytes:
+    with closing(_blocks(path, False, lambda _: None, lambda _: None, 4096)) as blocks:
+        return next(blocks, b"")
+
+
+class _Counted(io.RawIOBase):
+    """Reads a file whose first bytes were taken already, and counts what it reads."""
+
+    def __init__(self, first: bytes, file: Any, on_read: Callable[[int], None]) -> None:
+        self.first, self.file, self.on_read, self.count = io.BytesIO(first), file, on_read, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.first.read(size) or self.file.read1(size)
         self.count += len(data)
+        self.on_read(len(data))
         return data
 
 
@@ -57,36 +100,50 @@ def _opened(source: str) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
             yield sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise TextCNNError(f"{display_name(source)} is a damaged or incomplete gzip file: {error}.") from error
     except OSError as error:
         raise TextCNNError(f"Cannot read {display_name(source)}: {error.strerror}.") from error
 
 
-def byte_blocks(source: str, live: bool) -> Iterator[bytes]:
-    """The bytes of a file or of "-", gzip undone.
-
-    With `live`, a block is whatever has arrived. Otherwise it runs to the end of a line, so that encoding detection
-    does not see half a character.
-    """
+def _blocks(
+    source: str, live: bool, on_read: Callable[[int], None], on_compression: Callable[[str], None], size: int
+) -> Any:
+    """A block that is not live runs to the end of a line, so that encoding detection does not see half a character."""
     with _opened(source) as file:
         read = file.read1 if live else file.read
-        block = read(BLOCK_BYTES)
-        if not block.startswith(b"\x1f\x8b"):
+        block = read(size)
+        compression = next((suffix for suffix, magic in COMPRESSED.items() if re.match(magic, block)), "")
+        on_compression(compression)
+        if not compression:
             while block:
-                yield block if live else block + file.readline(BLOCK_BYTES)
-                block = read(BLOCK_BYTES)
+                block = block if live else block + file.readline(size)
+                on_read(len(block))
+                yield block
+                block = read(size)
             return
-        packed: Any = _Counted(block, file)
-        with gzip.GzipFile(fileobj=packed, mode="rb") as unpacked:
-            held = []  # Suspiciously compressible blocks wait, so that a bomb is refused before it is parsed.
-            while block := unpacked.read(BLOCK_BYTES) + unpacked.readline(BLOCK_BYTES):
-                check_expansion(display_name(source), packed.count, unpacked.tell(), FREE_EXPANSION_BYTES)
-                held.append(block)
-                if unpacked.tell() <= MAX_EXPANSION * packed.count:
-                    yield from held
-                    held = []
+        packed: Any = _Counted(block, file, on_read)
+        kind = "gzip" if compression == ".gz" else "zstd"
+        try:
+            with gzip.open(packed) if kind == "gzip" else _zstd(packed) as unpacked:
+                yield from unpacked_blocks(unpacked, display_name(source), lambda: packed.count, size)
+        except (EOFError, zlib.error, OSError) as error:
+            raise TextCNNError(f"{display_name(source)} is a damaged or incomplete {kind} file: {error}.") from error
+
+
+def _zstd(packed: Any) -> Any:
+    return io.BufferedReader(pa.CompressedInputStream(pa.PythonFile(packed, "r"), "zstd"))
+
+
+def unpacked_blocks(file: Any, name: str, packed: Callable[[], int], size: int = 0) -> Iterator[bytes]:
+    """Suspiciously compressible blocks wait, so that a bomb is refused before it is parsed."""
+    held, count = [], 0
+    while block := file.read(size or BLOCK_BYTES) + file.readline(size or BLOCK_BYTES):
+        count += len(block)
+        check_expansion(name, packed(), count, FREE_EXPANSION_BYTES)
+        held.append(block)
+        if count <= MAX_EXPANSION * packed():
             yield from held
+            held = []
+    yield from held
 
 
 def _guess_encoding(block: bytes) -> str | None:
@@ -96,7 +153,7 @@ def _guess_encoding(block: bytes) -> str | None:
             return None
         lines = [line for line in block.splitlines() if not line.isascii()][:2000]
         # Mostly UTF-8 is UTF-8: a stray byte must be reported, not turn the other lines into mojibake.
-        if 2 * sum(map(_is_utf8, lines)) >= len(lines):
+        if 2 * sum(map(is_utf8, lines)) >= len(lines):
             return "utf-8"
         block = b"\n".join(lines)
     import chardet
@@ -106,35 +163,53 @@ def _guess_encoding(block: bytes) -> str | None:
     )
 
 
-def _is_utf8(line: bytes) -> bool:
-    return line.decode(errors="ignore").encode() == line
+def is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeError:
+        return False
+    return True
 
 
-def decoded(blocks: Iterable[bytes], source: str, encoding: str | None, quiet: bool = False) -> Iterator[str]:
-    """Decode strictly. Standard input is UTF-8 unless told otherwise; a file's encoding is detected."""
-    encoding = encoding or ("utf-8" if source == "-" else None)
+def is_escaped(text: str) -> bool:
+    """Whether `decoded` met bad bytes in this text."""
+    return not text.isascii() and bool(re.search("[\udc80-\udcff]", text))
+
+
+def decoded(
+    blocks: Iterable[bytes], name: str, encoding: str | None, quiet: bool = False, escape: bool = False
+) -> Iterator[str]:
+    """Decode strictly, or with `escape` give bad bytes as lone surrogates.
+
+    Standard input is UTF-8 unless told otherwise; a file's encoding is detected.
+    """
+    encoding = encoding or ("utf-8" if name == display_name("-") else None)
     decoder, line, started = None, 1, False
     for block in chain(blocks, [b""]):
         if block and not encoding and (encoding := _guess_encoding(block)) not in (None, "utf-8") and not quiet:
-            log.info("%s: read as %s. If that is wrong, use --encoding.", source, encoding)
+            log.info("%s: read as %s. If that is wrong, use --encoding.", name, encoding)
         try:
             if encoding and not decoder:
                 "".encode(encoding)  # Refuses codecs such as "hex" too.
-                decoder = codecs.getincrementaldecoder(encoding)()
+                decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if escape else "strict")
             text = decoder.decode(block, final=not block) if decoder else block.decode()
         except LookupError as error:
             raise TextCNNError(f"Unknown --encoding {encoding!r}. Try utf-8, utf-16, cp1252 or cp949.") from error
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(b"\n")
-            raise TextCNNError(
-                f"{display_name(source)}, line {line:,}: some bytes are not valid {encoding}. "
-                "Mend the line, or name the file's encoding, for example --encoding cp1252."
-            ) from error
+            raise TextCNNError(f"{name}, line {line:,}: {undecodable(encoding or 'text')}") from error
         line += text.count("\n")
         if text:
             yield text if started else text.removeprefix("\ufeff")
             started = True
+
+
+def utf8_blocks(stream: Stream, encoding: str | None) -> Iterator[bytes]:
+    """The bytes in UTF-8. If that is what they start as, they are passed on unchecked."""
+    if encoding or (stream.name != display_name("-") and _guess_encoding(stream.first) not in (None, "utf-8")):
+        return (text.encode() for text in decoded(stream.blocks, stream.name, encoding))
+    return chain([next(stream.blocks, b"").removeprefix(codecs.BOM_UTF8)], stream.blocks)
 
 
 def line_blocks(texts: Iterable[str], name: str) -> Iterator[str]:

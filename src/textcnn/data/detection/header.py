@@ -2,39 +2,29 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from statistics import median
 
-import pyarrow as pa
-
-from textcnn.data.names import LABEL_NAMES, NUMBER, TEXT_NAMES, fold, listing, name_key, suggests, tidy, unused
+from textcnn.data.names import (
+    LABEL_NAMES,
+    NUMBER,
+    SCORE_NAMES,
+    TEXT_NAMES,
+    fold,
+    is_incidental,
+    listing,
+    name_key,
+    suggests,
+)
 from textcnn.data.options import Request
-from textcnn.errors import TextCNNError
+from textcnn.data.sheet import MAX_COLUMNS, SAMPLE_ROWS
 
 log = logging.getLogger(__name__)
 
-MAX_CELLS = 30_000_000
-MAX_COLUMNS = 16_384
-SAMPLE_ROWS = 1000
 _MAX_TITLE_ROWS = 30
+_MISSING = frozenset({"n/a", "n.a.", "na", "nan", "#n/a", "null", "none", "unknown", "tbd", "-", "?"})
 
 Grid = Sequence[Sequence[str]]
-
-
-@dataclass
-class Sheet:
-    """The rows of one source.
-
-    `layout` is "header" for named columns and "bare" for numbered ones. The rest have a column "text", and all but
-    "plain" a column "label": "fasttext", "label-text" and "folder".
-    """
-
-    name: str
-    layout: str
-    batches: Iterator[pa.RecordBatch]
-    overflow: dict[str, list[str]] = field(default_factory=dict)  # Unnamed columns that a column's text runs on into.
-    steady: bool = False  # Whether all batches are sure to have the same columns and types.
 
 
 def used_width(row: Sequence[str]) -> int:
@@ -75,6 +65,10 @@ def find_header(rows: Grid, request: Request) -> int | None:
     rows = rows[:SAMPLE_ROWS]
     widths = [width for width in map(used_width, rows) if width]
     typical = Counter(reversed(widths)).most_common(1)[0][0] if widths else 0
+    if max(widths, default=0) == 1 or (
+        typical == 1 and not any(_holds_names(row, request) for row in rows[:_MAX_TITLE_ROWS])
+    ):
+        return _header_of_one_column(rows, request)
     guess, passed = None, False  # Once a full row is passed, taking a later header could lose data.
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         width = used_width(row)
@@ -103,6 +97,17 @@ def find_header(rows: Grid, request: Request) -> int | None:
     return guess
 
 
+def _holds_names(row: Sequence[str], request: Request) -> bool:
+    return used_width(row) > 1 and any(is_familiar(cell, request) for cell in row)
+
+
+def _header_of_one_column(rows: Grid, request: Request) -> int | None:
+    """Any line of one column could be a text, so a header lies below other lines only if the user named it."""
+    cells = [(index, row[0].strip()) for index, row in enumerate(rows[:_MAX_TITLE_ROWS]) if used_width(row)]
+    named = next((index for index, cell in cells if name_key(cell[:1000]) in request.given_names), None)
+    return cells[0][0] if named is None and cells and is_familiar(cells[0][1], request) else named
+
+
 def report_titles(rows: Grid, name: str) -> None:
     if titles := [" ".join(row).strip() for row in rows if used_width(row)]:
         log.info("%s: skipped %s above the header.", name, listing(titles, 3))
@@ -110,6 +115,8 @@ def report_titles(rows: Grid, name: str) -> None:
 
 def _belongs(cell: str, column: list[str], request: Request) -> bool:
     """Whether a cell looks like the values below it."""
+    if fold(cell) in _MISSING:
+        return True
     if NUMBER.fullmatch(cell):
         return not column or _is_numeric(column) or fold(cell) in column
     return fold(cell[:200]) in column or request.known_share([cell]) > 0
@@ -121,31 +128,19 @@ def _is_numeric(column: list[str]) -> bool:
 
 def _reads_as_names(cells: list[tuple[str, list[str]]], request: Request) -> bool:
     """Whether cells that have no familiar name, and do not recur below, are a header all the same."""
-    if any(_is_numeric(column) for _, column in cells):
+    above_numbers = [cell for cell, column in cells if _is_numeric(column)]
+    if len(above_numbers) > 1 or any(is_incidental(c) or suggests(c, LABEL_NAMES | SCORE_NAMES) for c in above_numbers):
         return True
     if not all(len(cell) <= 40 and len(cell.split()) <= 3 and cell[-1] not in ".!。" for cell, _ in cells):
         # Only a survey has long names, and they are questions.
-        closed = any(len(column) >= 20 and singleton_share(column) == 0 for _, column in cells)
+        closed = bool(above_numbers) or any(len(column) >= 20 and singleton_share(column) == 0 for _, column in cells)
         asked = (
             cell.endswith(("?", ":")) and not any(other.endswith("?") for other in column[:5]) for cell, column in cells
         )
         return closed and any(asked)
-    if any(suggests(cell, TEXT_NAMES | LABEL_NAMES) for cell, _ in cells):
+    if above_numbers or any(suggests(cell, TEXT_NAMES | LABEL_NAMES) for cell, _ in cells):
         return True
-    return request.memory.layout != "bare" and any(
+    return request.saved.layout != "bare" and any(
         (len(column) >= 10 and singleton_share(column) < 0.02) or (column and median(map(len, column)) > 2 * len(cell))
         for cell, column in cells
     )
-
-
-def check_width(width: int, name: str) -> None:
-    if width > MAX_COLUMNS:
-        raise TextCNNError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
-
-
-def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
-    """Distinct names for `width` columns; one without a name is called after its position."""
-    check_width(width, name)
-    cells = [*header[:width], *[""] * (width - len(header))]
-    taken: set[str] = set()
-    return [unused(tidy(cell) or f"column_{number}", taken) for number, cell in enumerate(cells, 1)]
