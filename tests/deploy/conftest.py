@@ -8,7 +8,17 @@ from dataclasses import dataclass
 
 import httpx
 import pytest
-from support import ROOT
+from support import ROOT, SMALL, tickets
+
+from textcnn import TextCNNRegressor
+
+
+@pytest.fixture(scope="session")
+def regressor():
+    texts, labels = tickets()
+    return TextCNNRegressor(**SMALL).fit(
+        texts, [{"billing": 4.5, "login": 2, "shipping": 0}[label] for label in labels]
+    )
 
 
 @pytest.fixture

@@ -157,6 +157,17 @@ def test_a_multi_label_model_says_when_no_label_applies(visit, serving, multi_la
         expect(page.locator("#explained")).to_contain_text("Why not “0”")
 
 
+def test_a_regression_model_shows_its_score_and_what_moves_it(visit, serving, regressor, tmp_path):
+    regressor.save(tmp_path / "model")
+    with serving(tmp_path / "model") as server:
+        page = visit(server, "please refund my order")
+        score = regressor.predict(["please refund my order"])[0]
+        expect(page.locator("#decision")).to_have_text(f"The score is {score:.3g}.")
+        expect(page.locator("mark", has_text="refund")).to_have_class("towards")
+        expect(page.locator("#legend")).to_contain_text("raises the score")
+        expect(page.locator("#choices")).to_be_hidden()
+
+
 @pytest.mark.skipif(os.name == "nt", reason="pauses a process")
 def test_a_paused_server_shows_as_busy_then_times_out_and_the_page_recovers(visit, server):
     page = visit(server, "refund")

@@ -85,6 +85,28 @@ def test_multi_label_and_numeric_labels(multi_label_classifier):
     assert max(map(len, model.predict(texts))) == 2
 
 
+@pytest.mark.parametrize("count", [5, 300])
+def test_a_labels_score_and_whether_it_reaches_a_minimum(server, classifier, count):
+    query = {"texts": ["", *TEXTS[:count]], "score": "login", "min_score": 0.5}
+    empty, *others = server.client.post("/predict", json=query).json()["predictions"]
+    expected = classifier.predict_proba(TEXTS[:count])[:, 1]
+    assert (empty["score"], empty["keep"]) == (None, False)
+    assert [(each["score"], each["keep"]) for each in others] == [(pytest.approx(p), p >= 0.5) for p in expected]
+
+
+def test_a_regression_model(regressor):
+    async def scenario(client):
+        queries = [{"texts": ["refund", "parcel", ""], "min_score": 3}, {"texts": ["a"], "top_k": 2}]
+        return [await client.get("/model"), *[await client.post("/predict", json=query) for query in queries]]
+
+    description, reply, refused = in_process(regressor.model_, scenario)
+    high, low = map(pytest.approx, regressor.predict(["refund", "parcel"]))
+    assert reply.json()["predictions"] == [
+        {"label": value, "score": value, "keep": value is high} for value in (high, low, None)
+    ]
+    assert (description.json()["kind"], description.json()["labels"], refused.status_code) == ("regression", [], 422)
+
+
 def test_mounted_in_another_application_it_still_checks_the_token(classifier):
     outer = FastAPI()
     outer.mount("/tickets", create_app(classifier.model_, "sesame"))
@@ -153,6 +175,8 @@ def test_health_and_small_requests_pass_a_large_batch(classifier, monkeypatch):
         ("/predict", {"texts": [SECRET], "topk": 2}, "topk: Extra inputs"),
         ("/predict", {"texts": [SECRET], "top_k": 0}, "top_k"),
         ("/predict", {"texts": [SECRET] * (MAX_TEXTS + 1)}, f"at most {MAX_TEXTS} items"),
+        ("/predict", {"texts": [SECRET], "score": "sales"}, "no label 'sales'"),
+        ("/predict", {"texts": [SECRET] * 300, "min_score": 0.5}, "needs a label"),
         ("/embed", {"texts": [SECRET * MAX_TEXT_CHARACTERS]}, f"at most {MAX_TEXT_CHARACTERS} characters"),
         ("/explain", {"text": SECRET, "label": "sales"}, "no label 'sales'"),
     ],
@@ -318,9 +342,10 @@ def test_the_docs_examples(server, classifier, examples):
 
 
 def test_schemathesis_finds_no_departure_from_the_description(server, tmp_path):
-    # No schema can say which labels a model has without publishing them, so /explain may refuse a well-formed one.
+    # No schema can say which labels a model has without publishing them, so a well-formed one may be refused.
     (tmp_path / "schemathesis.toml").write_text(
-        '[[operations]]\ninclude-path = "/explain"\nchecks.positive_data_acceptance.expected-statuses = [200, 422]\n'
+        '[[operations]]\ninclude-path = ["/explain", "/predict"]\n'
+        "checks.positive_data_acceptance.expected-statuses = [200, 422]\n"
     )
     command = [sys.executable, "-m", "schemathesis.cli", "run", str(server.client.base_url.join("/openapi.json"))]
     result = subprocess.run(

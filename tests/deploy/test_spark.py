@@ -36,9 +36,9 @@ def load(model, state):
     vars(model).update(state)
     note("load", model.labels.names[0])
 
-def decide(model, texts, top_k, min_confidence, n_jobs, real=Model.decide):
+def decide(model, texts, top_k, min_confidence, n_jobs, real=Model.decide, **named):
     note("decide", model.labels.names[0], len(texts), n_jobs)
-    return real(model, texts, top_k, min_confidence, n_jobs)
+    return real(model, texts, top_k, min_confidence, n_jobs, **named)
 
 Model.__setstate__, Model.decide = load, decide
 manager()
@@ -118,6 +118,18 @@ def test_lists_of_integer_labels_a_threshold_and_a_taken_name(spark, multi_label
     assert {row.Prediction for row in got} == {"mine"}
 
 
+def test_scores_and_a_minimum_score(spark, classifier, regressor):
+    frame = spark.createDataFrame([(text,) for text in [None, "", *TEXTS]], "text string")
+    for model, score, column, expected, least in (
+        (classifier, "login", "score", classifier.predict_proba(TEXTS)[:, 1], 0.5),
+        (regressor, None, "prediction", regressor.predict(TEXTS), 1),
+    ):
+        every = with_predictions(frame, model, score=score).collect()
+        assert [row[column] for row in every] == [None, None, *map(pytest.approx, expected)]
+        kept = with_predictions(frame, model, score=score, min_score=least).collect()
+        assert kept == [row for row in every[2:] if row[column] >= least] and 0 < len(kept) < len(TEXTS)
+
+
 def test_bytes_that_are_not_utf8_and_a_frame_with_no_rows(spark, classifier):
     result = with_predictions(spark.sql("select cast(concat(x'ff', binary(' refund')) as string) text"), classifier)
     assert result.select("prediction").first() == ("billing",)
@@ -132,6 +144,8 @@ def test_mistakes_are_reported_before_any_job(spark, classifier):
         with_predictions(frame, TextCNNClassifier(), "body")
     with pytest.raises(TextCNNError, match="min_confidence"):
         with_predictions(frame, classifier, "body", min_confidence=2)
+    with pytest.raises(TextCNNError, match="needs a label"):
+        with_predictions(frame, classifier, "body", min_score=0.5)
 
 
 @pytest.mark.usefixtures("spark")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn.data.names import fold, listing, unused
-from textcnn.deploy.columns import decision_columns
+from textcnn.deploy.columns import decision_columns, reaching
 from textcnn.errors import TextCNNError, needs_extra
 from textcnn.model import Model, load_model
 from textcnn.model.file import fingerprint
@@ -27,22 +27,25 @@ _loaded: dict[str, Model] = {}  # In a worker process, by fingerprint; the last 
 
 
 def with_predictions(
-    frame: DataFrame, model: Any, text: str | Column = "text", top_k: int = 1, min_confidence: float = 0.0
-) -> DataFrame:
+    frame: DataFrame, model: Any, text: str | Column = "text", top_k: int = 1, min_confidence: float = 0.0,
+    score: Any = None, min_score: float | None = None,
+) -> DataFrame:  # fmt: skip
     """`frame` with the columns that `textcnn predict` adds. They are null where the text is.
 
-    `model` is a fitted classifier, a `Model`, or the path of a model file on the driver.
+    `model` is a fitted classifier or regressor, a `Model`, or the path of a model file on the driver. `score` names a
+    label whose probability is added. With `min_score`, only the rows whose score or predicted value reaches it stay.
     """
     model = load_model(model) if isinstance(model, str | os.PathLike) else getattr(model, "model_", model)
     if not isinstance(model, Model):
-        raise TextCNNError(f"Expected a fitted classifier or the path of a model file, got {type(model).__name__}.")
+        raise TextCNNError(f"Expected a fitted classifier or regressor, or a path, got {type(model).__name__}.")
     try:
         column = functions.col(text) if isinstance(text, str) else text
         texts = functions.make_valid_utf8(column.cast("string"))  # Spark's strings may hold any bytes.
         frame.select(texts).schema  # noqa: B018  Spark Connect analyses only when asked.
     except AnalysisException as error:
         raise TextCNNError(f"Found no single column {text!r} among {listing(frame.columns)}. Set `text`.") from error
-    usual = list(_predictions(model, pa.array([], pa.string()), top_k, min_confidence, 1).type)
+    options = top_k, min_confidence, score, min_score
+    usual = list(_predictions(model, pa.array([], pa.string()), *options, 1).type.value_type)
     taken = set(map(fold, frame.columns))
     kind = pa.struct([field.with_name(unused(field.name, taken)) for field in usual])
     if renamed := [new.name for new, old in zip(kind, usual, strict=True) if new.name != old.name]:
@@ -51,11 +54,10 @@ def with_predictions(
 
     def predict(batch: pa.Array) -> pa.Array:
         task = TaskContext.get()
-        rows = _predictions(_model_for(key, pickled), batch, top_k, min_confidence, task.cpus() if task else 1)
-        return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32), rows.view(kind))
+        return _predictions(_model_for(key, pickled), batch, *options, task.cpus() if task else 1).view(pa.list_(kind))
 
-    # Each text gives a list of rows, which `inline` spreads into columns. The plan then names the function once, so
-    # Spark Connect sends the model once, and a filter on a new column does not run it again.
+    # Each text gives a list of one row or none, which `inline` spreads into columns. The plan then names the
+    # function once, so Spark Connect sends the model once, and a filter on a new column does not run it again.
     result = functions.arrow_udf(predict, from_arrow_type(pa.list_(kind)))(texts)  # type: ignore[call-overload]
     return frame.select("*", functions.inline(result))
 
@@ -67,8 +69,13 @@ def _model_for(key: str, pickled: bytes) -> Model:
     return _loaded[key]
 
 
-def _predictions(model: Model, texts: pa.Array, top_k: int, min_confidence: float, cores: int) -> pa.StructArray:
+def _predictions(
+    model: Model, texts: pa.Array, top_k: int, min_confidence: float, score: Any, min_score: float | None, cores: int
+) -> pa.ListArray:
     labels = model.labels
     names = pa.array(labels.as_text.names if labels.array.dtype == object else labels.array)
-    columns = decision_columns(model.decide(texts, top_k, min_confidence, cores), names)
-    return pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=texts.is_null())
+    decisions = model.decide(texts, top_k, min_confidence, cores, score=score)
+    columns = decision_columns(decisions, names)
+    rows = pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=texts.is_null())
+    kept = np.ones(len(rows), bool) if min_score is None else reaching(decisions, min_score)
+    return pa.ListArray.from_arrays(np.append(0, kept.cumsum()).astype(np.int32), rows.filter(kept))

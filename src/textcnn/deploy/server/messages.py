@@ -41,6 +41,8 @@ class PredictQuery(Texts):
         1, description="Above 1, each prediction has `top`."
     )
     min_confidence: float = Field(0.0, ge=0, le=1, description="Texts below this confidence get no label.")
+    score: Label | None = Field(None, description="A label whose probability each prediction gets, as `score`.")
+    min_score: float | None = Field(None, allow_inf_nan=False, description="Adds `keep`: whether `score` reaches it.")
 
 
 class ExplainQuery(Query):
@@ -54,11 +56,16 @@ class Candidate(TypedDict):
 
 
 class Prediction(TypedDict):
-    """`label` is null for an empty or doubtful text. A multi-label model gives a list, which may be empty."""
+    """`label` is null for an empty or doubtful text. A multi-label model gives a list, which may be empty.
+
+    A regression model gives its predicted value as both `label` and `score`, and no `confidence`.
+    """
 
     label: Label | list[Label] | None
-    confidence: float
+    confidence: NotRequired[float]
     top: NotRequired[list[Candidate]]
+    score: NotRequired[float | None]
+    keep: NotRequired[bool]
 
 
 class Predictions(TypedDict):
@@ -82,10 +89,10 @@ class Explained(TypedDict):
 
     model: Fingerprint
     text: str
-    label: Label
+    label: Label | None
     logit: float
     bias: float
-    probability: float
+    probability: float | None
     spans: list[Span]
     pieces: list[Piece]
     truncated_at: Annotated[int | None, Field(description="The first character that `max_length` left unread.")]

@@ -56,7 +56,7 @@ async function answer(text, signal) {
   if (length > most) {
     throw new Problem(`This text has ${count(length)} characters, and the server takes ${count(most)}. Shorten it.`);
   }
-  const reply = await ask("predict", { texts: [text], top_k: TOP_LABELS }, signal);
+  const reply = await ask("predict", { texts: [text], top_k: model.kind === "regression" ? 1 : TOP_LABELS }, signal);
   if (reply.model !== model.model) showModel(await ask("model", undefined, signal));  // It restarted with another.
   const [prediction] = reply.predictions, chosen = [prediction.label ?? []].flat();
   const likeliestChosen = prediction.top?.find(({ label }) => chosen.includes(label))?.label ?? chosen[0];
@@ -85,6 +85,7 @@ function update(delay = 0) {
     // Writing the same message again would make a screen reader repeat it at each retry.
     if ($("problem").textContent !== (problem?.message ?? "")) $("problem").textContent = problem?.message ?? "";
     if (result) showResult(result);
+    if (problem) model = undefined;  // The server may come back with another.
     if (problem?.passing) update(RETRY_MS);
   }, delay);
 }
@@ -104,6 +105,11 @@ function name(label, tag = "bdi") {
 
 function percent(share) {
   return share >= 0.9995 ? ">99.9%" : share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
+}
+
+function scoreText(score) {
+  const digits = { maximumSignificantDigits: 3, maximumFractionDigits: 2, roundingPriority: "morePrecision" };
+  return score.toLocaleString("en", digits);
 }
 
 function showModel(description) {
@@ -140,8 +146,10 @@ function showResult({ prediction, chosen, label, explanation }) {
 function decision({ label, confidence, top }, chosen) {
   const strong = (each) => element("strong", [name(each)]);
   if (label === null) return ["The model finds nothing to read in this text."];
-  if (model.kind === "regression") return ["The score is ", strong(+label.toPrecision(4)), "."];
-  if (model.kind === "single-label") return ["The label is ", strong(label), `, with ${percent(confidence)} confidence.`];
+  if (model.kind === "regression") return ["The score is ", element("strong", [scoreText(label)]), "."];
+  if (model.kind === "single-label") {
+    return ["The label is ", strong(label), `, with ${percent(confidence)} confidence.`];
+  }
   if (!chosen.length) {
     return [strong("No label applies."), " The closest is ", name(top[0].label), `, at ${percent(confidence)}.`];
   }

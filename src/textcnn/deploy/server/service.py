@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
+from textcnn.deploy.columns import reaching
 from textcnn.deploy.server.messages import (
     MAX_TEXT_CHARACTERS,
     Description,
@@ -19,8 +21,10 @@ from textcnn.deploy.server.messages import (
     Texts,
 )
 from textcnn.explain.explanation import explain
+from textcnn.heads import Decisions
 from textcnn.model import Model
 from textcnn.model.file import fingerprint
+from textcnn.targets import SCORE
 
 # A query this small takes less time than a hand-off to a thread, so the loop answers it.
 _SMALL_TEXTS, _SMALL_CHARACTERS = 16, 2000
@@ -30,6 +34,13 @@ _ANSWER_BYTES_PER_TEXT = 8000  # About the JSON of a sentence vector, or of 100 
 _EXPLANATION_BYTES_PER_CHARACTER = 50
 _JSON = "application/json"
 _Waiting = tuple[list[str], list[Prediction]]  # A query's texts, and where their predictions go.
+
+
+class _Options(NamedTuple):
+    top_k: int = 1
+    min_confidence: float = 0.0
+    score: Any = None
+    min_score: float | None = None
 
 
 def answer_bytes(query: Texts | ExplainQuery) -> int:
@@ -45,9 +56,9 @@ class Service:
     def __init__(self, model: Model) -> None:
         self.model, self.fingerprint = model, fingerprint(model)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="textcnn-serve")
-        self._waiting: dict[tuple[int, float], list[_Waiting]] = {}
+        self._waiting: dict[_Options, list[_Waiting]] = {}
         sample = "Warm up, 준비!"
-        self._predictions([sample], 2, 0.0)
+        self._predictions([sample], _Options())
         self._embeddings([sample])
         self._explanation(ExplainQuery(text=sample, label=None))
 
@@ -56,16 +67,16 @@ class Service:
         return {
             "model": self.fingerprint,
             "name": name,
-            "kind": "multi-label" if labels.multi_label else "single-label",
-            "labels": labels.array.tolist(),
+            "kind": "regression" if labels.form == SCORE else "multi-label" if labels.multi_label else "single-label",
+            "labels": [] if labels.form == SCORE else labels.array.tolist(),
             "max_length": self.model.settings.max_length,
             "max_characters": MAX_TEXT_CHARACTERS,
         }
 
     async def predict(self, query: PredictQuery) -> Response:
-        texts, options = query.texts, (query.top_k, query.min_confidence)
+        texts, options = query.texts, _Options(query.top_k, query.min_confidence, query.score, query.min_score)
         if not 0 < len(texts) <= _SMALL_TEXTS or sum(map(len, texts)) > _SMALL_CHARACTERS:
-            return await self._in_slices("predictions", self._predictions, texts, *options)
+            return await self._in_slices("predictions", self._predictions, texts, options)
         answer = {"model": self.fingerprint, "predictions": await self._batched(texts, options)}
         return Response(to_json(answer), media_type=_JSON)
 
@@ -75,7 +86,7 @@ class Service:
     async def explain(self, query: ExplainQuery) -> Response:
         return Response(await asyncio.wrap_future(self._thread.submit(self._explanation, query)), media_type=_JSON)
 
-    async def _batched(self, texts: list[str], options: tuple[int, float]) -> list[Prediction]:
+    async def _batched(self, texts: list[str], options: _Options) -> list[Prediction]:
         """Small queries that arrive in one turn of the loop share one call of the model, made by the first to wake."""
         own: list[Prediction] = []
         batch = self._waiting.setdefault(options, [])
@@ -85,7 +96,7 @@ class Service:
         finally:
             self._waiting.pop(options, None)
         if not own:
-            predictions = iter(self._predictions([text for theirs, _ in batch for text in theirs], *options))
+            predictions = iter(self._predictions([text for theirs, _ in batch for text in theirs], options))
             for theirs, answer in batch:
                 answer += islice(predictions, len(theirs))
         return own
@@ -109,22 +120,32 @@ class Service:
             return Response(opening + b"]}", media_type=_JSON)
         return StreamingResponse(parts(opening), media_type=_JSON)
 
-    def _predictions(self, texts: list[str], top_k: int, min_confidence: float) -> list[Prediction]:
-        decisions = self.model.decide(texts, top_k, min_confidence, n_jobs=1)
+    def _predictions(self, texts: list[str], options: _Options) -> list[Any]:
+        decisions = self.model.decide(texts, options.top_k, options.min_confidence, n_jobs=1, score=options.score)
+        if decisions.value is None:
+            fields = self._label_fields(decisions, options.top_k)
+        else:
+            fields = dict.fromkeys(("label", "score"), _unless_null(decisions.value, decisions.answered))
+        if decisions.score is not None:
+            fields["score"] = _unless_null(decisions.score, ~np.isnan(decisions.score))
+        if options.min_score is not None:
+            fields["keep"] = reaching(decisions, options.min_score).tolist()
+        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+
+    def _label_fields(self, decisions: Decisions, top_k: int) -> dict[str, list[Any]]:
         names = self.model.labels.array
-        ranked, confidences = names[decisions.best].tolist(), decisions.confidence.tolist()
+        ranked = names[decisions.best]
         if decisions.chosen is None:
-            answered = decisions.answered.tolist()
-            labels = [row[0] if given else None for row, given in zip(ranked, answered, strict=True)]
+            labels = _unless_null(ranked[:, 0], decisions.answered)
         else:
             labels = [names[row].tolist() for row in decisions.chosen]
-        predictions: list[Prediction] = []
-        for label, candidates, shares in zip(labels, ranked, confidences, strict=True):
-            predictions.append({"label": label, "confidence": shares[0]})
-            if top_k > 1:
-                pairs = zip(candidates, shares, strict=True)
-                predictions[-1]["top"] = [{"label": name, "confidence": share} for name, share in pairs]
-        return predictions
+        fields = {"label": labels, "confidence": decisions.confidence[:, 0].tolist()}
+        if top_k > 1:
+            fields["top"] = [
+                [{"label": label, "confidence": confidence} for label, confidence in zip(*row, strict=True)]
+                for row in zip(ranked.tolist(), decisions.confidence.tolist(), strict=True)
+            ]
+        return fields
 
     def _embeddings(self, texts: list[str]) -> list[list[float]]:
         return self.model.embed(texts, n_jobs=1).tolist()
@@ -139,3 +160,7 @@ class Service:
             return None
         places = self.model.tokenizer.library.encode(text).offsets
         return places[limit - 1][1] if len(places) > limit else None
+
+
+def _unless_null(values: np.ndarray, present: np.ndarray) -> list[Any]:
+    return [value if given else None for value, given in zip(values.tolist(), present.tolist(), strict=True)]
