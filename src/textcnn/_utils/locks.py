@@ -26,6 +26,10 @@ def fork_safe_lock(lock: Any = None) -> Any:
     return lock
 
 
+# For any call that may import a module: a child that is forked in the middle of an import waits for it for ever.
+import_lock = fork_safe_lock()
+
+
 class cached_property(functools.cached_property[Value]):
     """functools' property, which has a lock of its own in Python 3.11, computed under a fork-safe one."""
 

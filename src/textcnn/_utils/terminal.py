@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -32,16 +33,18 @@ class ProgressBar:
         # A notebook's stream is not a terminal, but it redraws a line as one does.
         self._redraws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
         self._force = force
+        self._lock = threading.Lock()  # Runs on several threads may share a bar.
         self._bar: Any = None
         self._logged_title = ""
         self._began = self._logged_at = time.monotonic()
 
     def __call__(self, share: float) -> None:
         share = min(max(share, 0.0), 1.0)
-        if self._redraws:
-            self._draw(share)
-        elif self._force:
-            self._log(share)
+        with self._lock:
+            if self._redraws:
+                self._draw(share)
+            elif self._force:
+                self._log(share)
 
     def _draw(self, share: float) -> None:
         from tqdm import tqdm

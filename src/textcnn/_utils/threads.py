@@ -4,14 +4,14 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count, islice
 from numbers import Integral
 from typing import TypeVar
 
-from textcnn._utils.locks import fork_safe_lock
+from textcnn._utils.locks import import_lock
 from textcnn.errors import TextCNNError
 
 Item = TypeVar("Item")
@@ -19,7 +19,6 @@ Result = TypeVar("Result")
 
 _pool: ThreadPoolExecutor
 _blas_lock: threading.Lock
-_import_lock = fork_safe_lock()
 _allowance: ContextVar[int | None] = ContextVar("allowance", default=None)  # Threads for one item of a map.
 
 
@@ -43,7 +42,7 @@ def thread_count(n_jobs: int | None) -> int:
         raise TextCNNError(f"n_jobs (--threads) must be a number of threads, or -1 for all cores; got {n_jobs!r}.")
     if n_jobs == 1 or (allowance := _allowance.get()) == 1:
         return 1
-    with _import_lock:  # A child that is forked in the middle of an import would wait for it for ever.
+    with import_lock:
         from joblib import cpu_count  # Heeds affinity and container quotas.
 
     cores = cpu_count()
@@ -130,31 +129,6 @@ def map_in_threads(
     if errors:
         raise errors[min(errors)]
     return results + [finished[number] for number in range(len(finished))]
-
-
-@contextmanager
-def meanwhile(work: Callable[[Callable[..., None]], Result]) -> Iterator[Callable[[], Result]]:
-    """Start `work(check)` on the pool, and yield a wait for its result. After the block, `check` raises to stop it."""
-    wanted = True
-
-    def check(*_: object) -> None:
-        if not wanted:
-            raise CancelledError
-
-    future = _pool.submit(work, check)
-    try:
-        yield lambda: work(check) if future.cancel() else future.result()
-    finally:
-        wanted = False
-        if not future.cancel():
-            future.exception()
-
-
-def pipe(
-    items: Iterable[Item], function: Callable[[Item, int | None], Result], sink: Callable[[Result], None],
-    n_jobs: int | None,
-) -> None:  # fmt: skip
-    map_in_threads(lambda item: function(item, n_jobs), iter(items), n_jobs, sink)
 
 
 @contextmanager
