@@ -1,5 +1,6 @@
 """How kernels are compiled. All use of Numba's private parts is here, and pyproject.toml bounds its version."""
 
+import gc
 import hashlib
 import logging
 import pickle
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -15,20 +17,17 @@ import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
-from numba.core import cgutils, serialize
+from numba.core import cgutils as cgutils
+from numba.core import serialize
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 from textcnn._utils import kernel_cache
 from textcnn._utils.fingerprint import fingerprint, source_digest
 from textcnn._utils.locks import fork_safe_lock
-
-__all__ = [
-    "Built", "address", "cgutils", "inlined", "intrinsic", "kernel", "part", "prefetch", "select", "trailing_zeros",
-    "zeros",
-]  # fmt: skip
 
 logger = logging.getLogger(__name__)
 
@@ -38,25 +37,28 @@ Built = tuple[Any, Callable[..., Any]]  # What an intrinsic returns: its signatu
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
+_kernels: dict[str, list[Any]] = {}  # By module.
+
 fork_safe_lock(global_compiler_lock._lock)
 fork_safe_lock(binding.ffi.lib._lock._lock)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
-    compiled = numba.njit(**_OPTIONS)(_noted(function))
+    compiled = numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS)(_noted(function))
     compiled._cache = _DiskCache(function)
+    _kernels.setdefault(function.__module__, []).append(compiled)
     return compiled
 
 
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(**_INNER_OPTIONS)(_noted(function))
+    return _inner(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function into the inner loop that calls it."""
-    return numba.njit(forceinline=True, **_INNER_OPTIONS)(_noted(function))
+    return _inner(function, forceinline=True)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
@@ -64,9 +66,66 @@ def intrinsic(function: Callable[..., Any]) -> Any:
     return extending.intrinsic(prefer_literal=True)(_noted(function))
 
 
+def used_signatures() -> dict[str, list[list[Any]]]:
+    """By module, the argument types with which each of its kernels has been called."""
+    return {module: [each.signatures for each in kernels] for module, kernels in _kernels.items()}
+
+
+def compile_signatures(used: dict[str, list[list[Any]]]) -> None:
+    """Compile what another process used, without running any of it."""
+    for module, by_kernel in used.items():
+        import_module(module)
+        for each, signatures in zip(_kernels[module], by_kernel, strict=False):
+            for signature in signatures:
+                each.compile(signature)
+
+
+def _inner(function: Callable[..., Any], **options: Any) -> Any:
+    compiled = numba.njit(pipeline_class=_InnerCompiler, **_INNER_OPTIONS, **options)(_noted(function))
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda arguments, named: template(tuple(map(_without_zeros, arguments)), named)
+    return compiled
+
+
+def _without_zeros(kind: Any) -> Any:
+    """A counter has the type "the constant 0" until its loop is seen, and each callee would be compiled for both."""
+    if isinstance(kind, types.Tuple):
+        return types.Tuple([*map(_without_zeros, kind.types)])
+    return types.int64 if kind == types.literal(0) else kind
+
+
 def _noted(function: Callable[..., Any]) -> Callable[..., Any]:
     source_digest(function.__module__)  # Now, because an upgrade may replace the file before the first call.
     return function
+
+
+class _KernelCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        collecting = gc.isenabled()
+        gc.disable()  # Sweeping the compiler's many objects took a tenth of its time.
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _InnerLibrary(JITCodeLibrary):
+    """Only ever linked into a kernel, and optimised there. Optimising it and making machine code alone is wasted."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        # Numba files a compiled function under its entry point, so each needs some built-in of its own.
+        self.state.targetctx.get_executable = lambda *_: [].append
+        return super().compile_extra(function)
 
 
 class _DiskCache(NullCache):
@@ -99,8 +158,8 @@ class _DiskCache(NullCache):
 
 def _described(kind: Any) -> Any:
     """A Numba type in full: the name of a named tuple's type leaves out its module and its fields."""
-    if isinstance(kind, types.BaseTuple):
-        return getattr(kind, "instance_class", None), getattr(kind, "fields", None), [*map(_described, kind)]
+    if hasattr(kind, "types"):
+        return getattr(kind, "instance_class", None), getattr(kind, "fields", None), [*map(_described, kind.types)]
     return str(kind)
 
 
