@@ -51,7 +51,7 @@ def test_the_compiled_path_gives_the_librarys_ids(name, texts):
 @pytest.mark.parametrize("name", SPECS)
 def test_it_does_so_for_every_pair_of_tricky_characters_in_a_vocabulary_that_tells_them_apart(name):
     texts = [first + between + second for first in TRICKY for second in TRICKY for between in ("", "\x01")]
-    tokenizer = Tokenizer.from_spec(extended(SPECS[name], missing_pieces(SPECS[name], as_texts(texts))))
+    tokenizer = Tokenizer.from_spec(extended(SPECS[name], missing_pieces(SPECS[name], as_texts(texts), None)))
     assert tokenizer.encode(as_texts(texts), 2).tolist() == [tokenizer.library.encode(text).ids for text in texts]
 
 
@@ -65,7 +65,7 @@ def test_remembered_chunks_are_told_apart_at_every_length_and_when_their_hashes_
         " ".join(chunks[index] for index in rng.integers(rng.choice([285, len(chunks)]), size=size))
         for size in rng.integers(12, size=6000)
     ]
-    tokenizer = Tokenizer.from_spec(extended(SPECS[name], missing_pieces(SPECS[name], as_texts(texts))))
+    tokenizer = Tokenizer.from_spec(extended(SPECS[name], missing_pieces(SPECS[name], as_texts(texts), None)))
     expected = [tokenizer.library.encode(text).ids for text in texts]
     for _ in range(2):
         assert tokenizer.encode(as_texts(texts), 2).tolist() == expected
@@ -97,7 +97,7 @@ def test_without_marks_a_piece_has_the_id_of_its_likelier_form_wherever_it_stand
 
 def test_an_emoji_spares_its_word_and_a_recurring_one_gets_its_own_row():
     spec = SPECS["uncased"]
-    tokenizer = Tokenizer.from_spec(extended(spec, missing_pieces(spec, as_texts(["😀 refund😀 😡"]))))
+    tokenizer = Tokenizer.from_spec(extended(spec, missing_pieces(spec, as_texts(["😀 refund😀 😡"]), None)))
     assert pieces(tokenizer, "refund😀😡") == ["refund", "😀", "[UNK]"]
 
 

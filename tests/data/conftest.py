@@ -1,20 +1,26 @@
 import gzip
 import io
+import json
+import logging
 import sys
 
+import pyarrow as pa
 import pytest
+from typer.testing import CliRunner
 
+from textcnn.cli import app
 from textcnn.data import ReadOptions, read_labelled, read_rows
 
 
 @pytest.fixture
 def save(tmp_path):
-    """Write text or bytes to a file, gzipped if its name says so, and give its path."""
+    """Write text or bytes to a file, compressed if its name says so, and give its path."""
 
     def save(name, content):
         data = content.encode() if isinstance(content, str) else content
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        data = pa.compress(data, "zstd", asbytes=True) if name.endswith(".zst") else data
         path.write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
         return str(path)
 
@@ -68,3 +74,16 @@ def pipe(monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr("textcnn.data.streams.BLOCK_BYTES", 256)
+
+
+@pytest.fixture
+def jsonl(save):
+    """Write records as JSON Lines."""
+    return lambda records, name="a.jsonl": save(name, "".join(json.dumps(record) + "\n" for record in records))
+
+
+@pytest.fixture
+def command(caplog):
+    """Run the command line in this process."""
+    caplog.set_level(logging.INFO, "textcnn")
+    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

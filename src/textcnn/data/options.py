@@ -8,6 +8,8 @@ from typing import Any
 from textcnn.data.names import fold, label_key, name_key
 from textcnn.errors import TextCNNError
 
+_CLASS_LIST_HEADERS = ["label", "labels", "class", "classes", "class name", "category", "name"]
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -101,7 +103,8 @@ class Request:
     @cached_property
     def names(self) -> set[str]:
         """Keys of the column names that a header is expected to hold."""
-        return self.given_names | _keys([*self.saved.text, *self.saved.labels] if self.saved.layout == "header" else [])
+        saved = [*self.saved.text, *self.saved.labels] if self.saved.layout == "header" else []
+        return self.given_names | _keys(saved + (_CLASS_LIST_HEADERS if self.options.class_names_allowed else []))
 
     @cached_property
     def labels(self) -> dict[str, str]:

@@ -32,7 +32,7 @@ FOLDER = "folder"  # As --label, where no column has this name: the class is the
 
 # Two words, or a run in a script that is written without spaces.
 _PROSE = re.compile(r"[^\W\d_]\W*\s\W*[^\W\d_]|[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]{4}")
-_DECIMAL = re.compile(r"[-+]?\d*[.,]?\d+(?:e[-+]?\d+)?")
+_DECIMAL = re.compile(r"[-+−]?[\d.,]*\d(?:e[-+]?\d+)?")
 # Names of splits, names of files, and timestamps.
 _BOOKKEEPING = re.compile(
     r"train(?:ing)?|test(?:ing)?|dev|val(?:id(?:ation)?)?|eval|holdout|.*\.(?:[ct]sv|txt|jsonl?|xlsx?|parquet|pdf|gz|zst)"

@@ -52,9 +52,10 @@ def label_cells(
         parses = is_nested(column) or not request.options.exact_labels
         distinct = [_parsed(text) if parses and text not in known else text for text in distinct]
         distinct = _cells(distinct, bool(class_names), where)
-        if class_names and not _knows_numbers(class_names, request):
-            names = {str(number): name for number, name in enumerate(class_names)} | {"-1": ""}  # -1 is "no label".
-            distinct = [_renamed(cell, names) for cell in distinct]
+    if class_names:
+        numbers = request.options.regression or _knows_numbers(class_names, request)
+        names = {} if numbers else {str(number): name for number, name in enumerate(class_names)}
+        distinct = [_renamed(cell, names | {"-1": ""}) for cell in distinct]  # `datasets` writes -1 for no label.
     return list(map(distinct.__getitem__, values(encoded.indices)))
 
 

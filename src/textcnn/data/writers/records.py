@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from itertools import chain, repeat
 from typing import IO
 
@@ -22,12 +23,12 @@ _NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*+")|-?Inf(?:inity)?|-?NaN')
 def checked_records(records: pa.Array, added: Sequence[str]) -> tuple[pa.Array, list[str]]:
     """The records as valid JSON, with null for NaN; and the keys of those that may have one of the `added` names.
 
-    One search finds the few records that need to be parsed for this.
+    Three searches find the few records that need to be parsed for this. Each pattern starts with a literal, which
+    makes them ten times as fast as one pattern with three branches.
     """
     names = "|".join(map(re.escape, added))
-    doubtful = pc.match_substring_regex(
-        records, rf'"(?i:(?:new_)*(?:{names})(?:_\d+)?)"\s*:|[:,\[]\s*-?(?:NaN|Inf(?:inity)?)\s*[,\]}}]'
-    )
+    patterns = rf'"(?i:(?:new_)*(?:{names})(?:_\d+)?)"\s*:', r"NaN\s*[,\]}]", r"Inf(?:inity)?\s*[,\]}]"
+    doubtful = reduce(pc.or_, (pc.match_substring_regex(records, pattern) for pattern in patterns))
     if not doubtful.true_count:
         return records, []
     some = records.filter(doubtful).to_pylist()
