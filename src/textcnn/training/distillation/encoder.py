@@ -1,0 +1,176 @@
+"""The teacher: a frozen sentence-transformers model that turns texts into vectors, each text once."""
+
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from textcnn._utils.threads import thread_count
+from textcnn.errors import TextCNNError, needs_extra
+from textcnn.training.distillation.views import unit_rows
+from textcnn.training.loop import Job
+from textcnn.vectors.choice import ENGLISH, choose_vectors, sample_of
+from textcnn.vectors.hub import revision_of
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+MAX_WINDOWS = 8  # A longer text is read in this many windows, spread evenly over it.
+_MAX_WINDOW_TOKENS = 512
+_BATCH_CHARACTERS = 6000  # On a CPU. A GPU gets sixteen times as many.
+_PROMPTS = {ENGLISH: "query: "}  # It was trained with this prefix, which its configuration does not record.
+_MAX_UNKNOWN = 0.2  # share of the tokens
+_MAX_FRAGMENTATION = 1.4  # Tokens for each byte of the texts, as a multiple of those for each byte of _PLAIN_ENGLISH.
+_PLAIN_ENGLISH = (
+    "My order arrived late, and the parcel was damaged. Could you refund the delivery charge or send a replacement?"
+)
+
+
+class Teacher:
+    """Loading checks everything that can be checked before the long work."""
+
+    def __init__(self, source: str | os.PathLike[str], texts: pa.LargeStringArray, job: Job) -> None:
+        if not (isinstance(source, str | os.PathLike) and os.fspath(source)):
+            raise TextCNNError(f"teacher must be 'auto', a Hugging Face id or a folder; got {source!r}.")
+        with needs_extra("teacher"):
+            import sentence_transformers  # noqa: F401
+
+        from textcnn.backends.torch.devices import device_named
+
+        source = os.fspath(source)
+        if source == "auto":
+            source, reason = choose_vectors(texts)
+            job.note("Chose the teacher %s: %s.", source, reason)
+        self.name = Path(source).resolve().name if Path(source).exists() else source  # A model reveals no folders.
+        self.revision = revision_of(source)
+        self._device = device_named("torch-cpu" if job.device == "cpu" else job.device)
+        self._model = _load(source, str(self._device), job)
+        self._prompt = _PROMPTS.get(source)
+        window = min(self._model.max_seq_length or _MAX_WINDOW_TOKENS, _MAX_WINDOW_TOKENS)
+        self._window = max(1, int(0.8 * window * self._characters_per_token(texts)))
+        self._vectors: dict[str, np.ndarray] = {}
+
+    def encode(self, texts: pa.LargeStringArray, job: Job) -> np.ndarray:
+        """float32 (texts, dim). A text that does not fit the model gets the mean of its windows' vectors."""
+        if new := [text for text in dict.fromkeys(texts.to_pylist()) if text not in self._vectors]:
+            parts = [self._windows(text) for text in new]
+            windows = [window for part in parts for window in part]
+            weighted = self._encoded(windows, job) * np.array([[len(window) or 1] for window in windows], np.float32)
+            sums = np.add.reduceat(weighted, np.cumsum([0, *map(len, parts[:-1])]))
+            self._vectors.update(zip(new, unit_rows(sums), strict=True))
+        return np.stack([self._vectors[text] for text in texts.to_pylist()])
+
+    def _windows(self, text: str) -> list[str]:
+        if len(text) <= self._window:
+            return [text]
+        if len(text) > MAX_WINDOWS * self._window:
+            starts = np.linspace(0, len(text) - self._window, MAX_WINDOWS, dtype=int)
+            return [text[start : start + self._window] for start in starts]
+        return textwrap.wrap(text, self._window) or [""]
+
+    def _encoded(self, texts: list[str], job: Job) -> np.ndarray:
+        """In batches of similar length, longest first, so that little is padding and progress is steady."""
+        from textcnn.backends.torch.devices import working
+
+        costs = np.array([len(text) + 16 for text in texts])
+        order = np.argsort(-costs, kind="stable")
+        done = np.cumsum(costs[order])
+        size = _BATCH_CHARACTERS * (1 if self._device.type == "cpu" else 16)
+        batches = np.split(order, np.flatnonzero(np.diff(done // size)) + 1)
+        parts = []
+        with working(self._device, thread_count(job.n_jobs), "in the teacher. Choose a smaller one, or --device cpu."):
+            for batch, end in zip(batches, np.cumsum([len(batch) for batch in batches]), strict=True):
+                vectors = self._model.encode(
+                    [texts[row] for row in batch], prompt=self._prompt, batch_size=len(batch),
+                    convert_to_tensor=True, show_progress_bar=False,
+                )  # fmt: skip
+                parts.append(vectors.float().cpu().numpy())
+                job.progress(done[end - 1] / done[-1])
+        encoded = np.concatenate(parts)[np.argsort(order)]
+        if not np.isfinite(encoded).all():
+            raise TextCNNError(f"The teacher {self.name} gives vectors that are not numbers. Choose another.")
+        return unit_rows(encoded)
+
+    def _characters_per_token(self, texts: pa.LargeStringArray) -> float:
+        """Raises if the tokens show that the model does not know the texts' language."""
+        sample = " ".join(sample_of(texts, 200).to_pylist())
+        tokens = _tokens(self._model.tokenizer, sample)
+        unknown = sum(token in ("[UNK]", "<unk>") for token in tokens) / max(1, len(tokens))
+        usual = len(_tokens(self._model.tokenizer, _PLAIN_ENGLISH)) / len(_PLAIN_ENGLISH)
+        if unknown > _MAX_UNKNOWN:
+            fault = f"{unknown:.0%} of their tokens are unknown to it"
+        elif len(tokens) > _MAX_FRAGMENTATION * usual * len(sample.encode()) and choose_vectors(texts)[0] != ENGLISH:
+            fault = "it can only spell their words out in fragments"
+        else:
+            return len(sample) / max(1, len(tokens))
+        raise TextCNNError(
+            f"The teacher {self.name} does not know the language of these texts: {fault}. "
+            "Name a model that does, or let --teacher auto choose a multilingual one."
+        )
+
+
+def _tokens(tokenizer: Any, text: str) -> list[str]:
+    """A static model holds a bare `tokenizers.Tokenizer`, and a transformer holds a wrapper around one."""
+    if hasattr(tokenizer, "tokenize"):
+        return tokenizer.tokenize(text, verbose=False)
+    return tokenizer.encode(text, add_special_tokens=False).tokens
+
+
+def _load(source: str, device: str, job: Job) -> "SentenceTransformer":
+    """From a folder or the cache without asking the hub, and otherwise by a download."""
+    import huggingface_hub as hub
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    revision, local = revision_of(source), Path(source).exists()
+    try:
+        with _no_progress_bars():
+            try:
+                # The default vectors leave a part of the model in the cache, which would load with another pooling.
+                if not (
+                    local or isinstance(hub.try_to_load_from_cache(source, "modules.json", revision=revision), str)
+                ):
+                    raise FileNotFoundError(source)
+                model = SentenceTransformer(source, device=device, revision=revision, local_files_only=True)
+            except Exception:
+                if local:
+                    raise
+                hub.model_info(source, revision=revision, timeout=5)  # A download retries for long with no network.
+                job.note("Downloading the teacher %s, once.", source)
+                model = SentenceTransformer(source, device=device, revision=revision)
+    except Exception as error:  # The hub, transformers and PyTorch each raise their own kinds.
+        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise TextCNNError(
+            f"Cannot get the teacher {source!r} ({reason}). Give a sentence-transformers model's Hugging Face id and "
+            "check the network, or give a folder that holds one, or leave out --teacher."
+        ) from error
+    return model.to(torch.bfloat16 if _is_fast_in_bfloat16(device) else torch.float32)
+
+
+def _is_fast_in_bfloat16(device: str) -> bool:
+    """Hardware that has it encodes about twice as fast. Elsewhere it is emulated, and slower than float32."""
+    import torch
+    from llvmlite.binding import get_host_cpu_features
+
+    if device == "cpu":
+        return bool(get_host_cpu_features().get("avx512bf16"))
+    return torch.cuda.get_device_capability(device)[0] >= 8
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    """Transformers draws one even to load cached weights, over ours and into logs."""
+    from transformers.utils import logging
+
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()

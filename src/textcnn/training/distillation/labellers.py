@@ -1,0 +1,137 @@
+"""The three sources of pseudo-labels: a refined pool, a mixture of the teacher and the model, and class names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+from scipy.special import expit
+
+from textcnn.heads.softmax import softmax
+from textcnn.model import Model
+from textcnn.ragged import Ragged
+from textcnn.targets import SCORE, Labels, Targets
+from textcnn.training.calibration import Calibration, HeldOut, calibration_for
+from textcnn.training.dataset import TrainingRows
+from textcnn.training.distillation.probe import Probe
+from textcnn.training.distillation.refinement import Mix, evened, refined, sharpened
+from textcnn.training.distillation.views import View, centred, unit_rows
+from textcnn.training.loop import Job
+
+_WITH_TEACHER = Mix(first_anchor=0.1, anchor=0.05, words=0.15)
+_WITHOUT_TEACHER = Mix(first_anchor=0.6, anchor=0.15, words=0.35)
+_FROM_NAMES = Mix(first_anchor=0, anchor=0.05, words=0.15, rounds=8)
+_PRIOR_TRUST = 2.0  # The log-odds that a teacher beats the labels alone, before either is scored.
+_PSEUDO_WEIGHT = 0.5  # A pseudo-label's weight at most, before the classes are balanced. A real label's is 1.
+
+
+@dataclass(frozen=True)
+class Fold:
+    """What has been learned from some of the labelled rows."""
+
+    kept: np.ndarray  # bool (labelled,)
+    model: Model  # Trained on those rows alone.
+    probe: Probe  # The same, on the teacher's vectors, or else on the means of the word vectors.
+
+
+@dataclass(frozen=True)
+class Refiner:
+    """Labels a large pool for single-label data. Its views and `presence` hold the labelled rows, then the pool."""
+
+    rows: TrainingRows
+    texts: pa.LargeStringArray  # the pool
+    words: View
+    teacher: View | None
+    presence: sparse.csr_array
+
+    @property
+    def labelled_vectors(self) -> np.ndarray:
+        return (self.teacher or self.words).smoothed[: len(self.rows)]
+
+    def weighed(self, scored: Sequence[HeldOut]) -> float:
+        """The teacher's share, by a sign test of it (`logits`) against the labels alone (`ngram_scores`)."""
+        wins = [
+            held.targets.distributions.share_of(held.logits.argmax(axis=1))
+            - held.targets.distributions.share_of(held.ngram_scores.argmax(axis=1))
+            for held in scored
+        ]
+        lead = np.concatenate([[0.0], *wins])
+        return float(expit(_PRIOR_TRUST + lead.sum() / np.sqrt(1 + lead @ lead))) if self.teacher else 0.0
+
+    def pseudo_labelled(self, fold: Fold, trust: float, job: Job) -> TrainingRows:
+        rows = self.rows.take(np.flatnonzero(fold.kept))
+        places = np.flatnonzero(np.append(fold.kept, np.ones(len(self.texts), bool)))
+        texts, known, presence = (
+            pa.concat_arrays([rows.texts, self.texts]),
+            rows.targets.rows.ids,
+            self.presence[places],
+        )
+        own = fold.model.logits(texts, job.n_jobs, job.device)
+        logits = np.zeros_like(own)
+        if self.teacher and trust > 0.1:
+            view = self.teacher.take(places)
+            first = fold.probe.logits(self.teacher.smoothed[places])
+            logits += trust * refined(first, own, known, view.vectors, view, presence, _WITH_TEACHER)
+        if trust < 0.9:
+            view = self.words.take(places)
+            first = Probe.fit(view.smoothed[: len(rows)], rows.targets, rows.weights).logits(view.smoothed)
+            vectors = unit_rows(np.hstack([view.vectors, centred(fold.model.embed(texts, job.n_jobs, job.device))]))
+            logits += (1 - trust) * refined(first, own, known, vectors, view, presence, _WITHOUT_TEACHER)
+        return _hard_labelled(self.texts, logits[len(rows) :], rows)
+
+
+@dataclass(frozen=True)
+class Mixer:
+    """Labels any texts under any head, with the probe and the model mixed as held-out rows suggest."""
+
+    rows: TrainingRows
+    labelled_vectors: np.ndarray
+    texts: pa.LargeStringArray
+    vectors: np.ndarray
+    cut_from: np.ndarray  # int64 (texts,): the labelled row of which each is a span; -1 for a row of the pool.
+
+    def weighed(self, scored: Sequence[HeldOut]) -> Calibration | None:
+        """A calibration weighs two sets of logits, which are here the probe's and the model's."""
+        return calibration_for(HeldOut.join(scored)) if scored else None
+
+    def pseudo_labelled(self, fold: Fold, mix: Calibration | None, job: Job) -> TrainingRows:
+        rows, mix = self.rows.take(np.flatnonzero(fold.kept)), mix or Calibration(fold.model.head)
+        places = np.flatnonzero((self.cut_from < 0) | fold.kept[self.cut_from])
+        texts, cut_from, labels = self.texts.take(places), self.cut_from[places], rows.targets.labels
+        logits = fold.probe.logits(self.vectors[places]) / np.float32(mix.temperature) + np.float32(mix.shift)
+        logits += np.float32(mix.ngram_weight) * fold.model.logits(texts, job.n_jobs, job.device)
+        sources = np.where(cut_from < 0, -1, self.rows.distinct[cut_from])
+        if has_one_class_a_text(labels):
+            return _hard_labelled(texts, logits, rows, sources)
+        targets = Targets.from_probabilities(labels, mix.head.probabilities(logits))
+        return TrainingRows(texts, targets, np.full(len(texts), _PSEUDO_WEIGHT, np.float32), sources=sources)
+
+
+def labelled_by_names(
+    rows: TrainingRows, names: np.ndarray, pool: pa.LargeStringArray, view: View, presence: sparse.csr_array
+) -> TrainingRows:
+    """The pool, starting from each text's nearest class name. `names` (classes, dim) are the teacher's vectors."""
+    first = evened(view.smoothed @ centred(names).T)
+    logits = refined(first, first, np.zeros(0, np.int64), view.vectors, view, presence, _FROM_NAMES)
+    return _hard_labelled(pool, logits, rows)
+
+
+def has_one_class_a_text(labels: Labels) -> bool:
+    return labels.form != SCORE and not labels.multi_label
+
+
+def _hard_labelled(
+    texts: pa.LargeStringArray, logits: np.ndarray, real: TrainingRows, sources: np.ndarray | None = None
+) -> TrainingRows:
+    """Each text has its likeliest class, and weighs by its margin.
+
+    The classes are then weighted to their shares of the `real` rows, so that a skewed pool does not skew the student.
+    """
+    classes, count = logits.argmax(axis=1), logits.shape[1]
+    second, first = np.partition(softmax(sharpened(logits, 0.75)), -2, axis=1)[:, -2:].T
+    weights = _PSEUDO_WEIGHT * (first - second) + 1e-3
+    have, wanted = np.bincount(classes, weights, count) + 0.5, np.bincount(real.targets.rows.ids, real.weights, count)
+    weights = weights * (wanted / wanted.sum() * have.sum() / have)[classes] + 1e-6
+    targets = Targets(real.targets.labels, Ragged.from_lengths(classes, np.ones(len(classes), np.int64)))
+    return TrainingRows(texts, targets, weights.astype(np.float32), sources=sources)
