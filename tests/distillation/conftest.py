@@ -1,3 +1,5 @@
+from string import ascii_lowercase
+
 import numpy as np
 import pytest
 from support import FILLER
@@ -10,7 +12,8 @@ class Topics:
     others = tuple(f"other{letter}" for letter in "abcdefghijklmnopqrst")
 
     def __init__(self):
-        self.words = {name: [f"{name}{a}{b}" for a in "abcdef" for b in "abcdef"] for name in self.names}
+        letters = np.random.default_rng(0).choice(list(ascii_lowercase), (3, 36, 5))
+        self.words = {name: list(map("".join, own)) for name, own in zip(self.names, letters, strict=True)}
 
     def text(self, names, rng, cues=2):
         words = [*rng.choice(FILLER, 3), *(word for name in names for word in rng.choice(self.words[name], cues))]

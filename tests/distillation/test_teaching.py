@@ -70,8 +70,8 @@ def test_the_saved_model_records_its_teaching_and_needs_no_pytorch(student, test
     }  # fmt: skip
     assert (record.rows, record.dev_rows, settings.dev_fraction) == (15, 15, 0.1)
     code = (
-        "import sys; sys.modules.update(torch=None, sentence_transformers=None); import textcnn; "
-        "print(*textcnn.load(sys.argv[1]).predict(sys.argv[2:]))"
+        "import sys, textcnn; print(*textcnn.load(sys.argv[1]).predict(sys.argv[2:])); "
+        "assert not {'torch', 'sentence_transformers'} & set(sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", code, path, *test[0][:6]], text=True)
     assert printed.split() == student.predict(test[0][:6]).tolist()
@@ -83,7 +83,7 @@ def test_the_number_of_threads_does_not_change_the_student(topics, pool, teacher
 
 
 def test_class_names_alone_train_a_model_that_says_it_is_unchecked(topics, pool, teacher, test, caplog):
-    names, descriptions = ["shipping", "7", "login"], ["shipping", "billingaa billingab", ""]
+    names, descriptions = ["shipping", "7", "login"], ["shipping", " ".join(topics.words["billing"][:2]), ""]
     with caplog.at_level(logging.INFO, "textcnn"):
         model = classifier(teacher=teacher).fit(descriptions, names, unlabelled=pool)
     assert model.score(test[0], [label.replace("billing", "7") for label in test[1]]) > 0.95
@@ -282,14 +282,15 @@ def test_a_teacher_that_does_not_know_the_language_is_refused(refuses, teacher):
 
 
 def test_a_teacher_that_spells_out_every_word_is_refused(refuses, tmp_path):
-    from sentence_transformers import SentenceTransformer, models
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
     from tokenizers import ByteLevelBPETokenizer, Tokenizer
 
     from textcnn.training.distillation.encoder import _PLAIN_ENGLISH
 
     english = ByteLevelBPETokenizer()
     english.train_from_iterator([_PLAIN_ENGLISH], min_frequency=1, show_progress=False)
-    static = models.StaticEmbedding(Tokenizer.from_str(english.to_str()), embedding_dim=8)
+    static = StaticEmbedding(Tokenizer.from_str(english.to_str()), embedding_dim=8)
     SentenceTransformer(modules=[static], device="cpu").save(str(tmp_path), create_model_card=False)
     assert Teacher(tmp_path, as_texts([_PLAIN_ENGLISH]), JOB).encode(as_texts(["My order"]), JOB).shape == (1, 8)
     refuses("in fragments", ["Верните деньги", "Где посылка"] * 4, ["a", "b"] * 4, teacher=tmp_path)

@@ -57,10 +57,9 @@ def varied(vectors: np.ndarray, doubt: np.ndarray, count: int, seed: int) -> np.
     if len(vectors) <= count:
         return np.arange(len(vectors))
     points = centred(vectors)
+    start = "k-means++" if count <= _MAX_SEEDED else "random"
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        clusters = KMeans(
-            count, init="k-means++" if count <= _MAX_SEEDED else "random", n_init=1, max_iter=10, random_state=seed
-        )
+        clusters = KMeans(count, init=start, n_init=1, max_iter=10, random_state=seed)
         centres = clusters.fit(points, sample_weight=doubt + 1e-6).cluster_centers_
     distances = np.linalg.norm(points - centres[clusters.labels_], axis=1)
     order = np.argsort(distances, kind="stable")
