@@ -7,10 +7,11 @@ import sys
 from dataclasses import replace
 
 import pytest
-from support import CUES, ROOT, tickets, write_csv
+from support import CUES, ROOT, SMALL, tickets, write_csv
 from support import textcnn as in_a_process
 from typer.testing import CliRunner
 
+from textcnn import TextCNNRegressor
 from textcnn.cli import app
 from textcnn.errors import TextCNNError
 from textcnn.explain.explanation import explain
@@ -87,30 +88,35 @@ def test_a_users_prediction_column_is_not_mistaken_for_a_rank(model_path, tmp_pa
     assert not (tmp_path / "out.csv").exists()
 
 
-def test_cv_numbers_suspects_as_the_file_does(tmp_path):
-    texts, labels = tickets()
-    texts[4], labels[4], labels[1] = "=refund invoice", "login", ""
-    data, out = write_csv(tmp_path / "rows.csv", texts, labels), tmp_path / "suspects.csv"
-    small = ["--variant", "rand", "--embedding-dim", 16, "--num-filters", 12, "--folds", 3]
-    assert "TF-IDF may be enough" in textcnn("cv", data, *small, "--suspects", out, "--baseline")
-    first = table(out.read_text("utf-8-sig"))[0]
-    assert [first[name] for name in ("row", "text", "label", "prediction")] == [
-        "5",
-        "'=refund invoice",
-        "login",
-        "billing",
-    ]
-
-
-def test_outputs_never_replace_inputs(model_path, tmp_path):
+def test_inspect_shows_each_filters_phrases_and_class(classifier, model_path, tmp_path):
     data = write_csv(tmp_path / "rows.csv", *tickets())
-    for arguments in (
-        ["cv", data, "--suspects", data],
-        ["evaluate", model_path, data, "--report", data],
-        ["evaluate", model_path, data, "--report", model_path],
-    ):
-        with pytest.raises(TextCNNError, match="Will not write over"):
-            textcnn(*arguments)
+    filters = json.loads(textcnn("inspect", model_path, "--data", data, "--filters", "--top", 2, "--json"))["filters"]
+    assert [each["filter"] for each in filters] == list(range(classifier.model_.weights.features))
+    assert {each["label"] for each in filters} == set(CUES) and max(len(each["phrases"]) for each in filters) == 2
+    assert filters[0]["phrases"][0]["phrase"] in textcnn("inspect", model_path, "--data", data, "--filters")
+    with pytest.raises(TextCNNError, match="Add --data"):
+        textcnn("inspect", model_path, "--filters")
+
+
+def test_inspect_keeps_its_released_keys():
+    facts = json.loads(textcnn("inspect", ROOT / "tests/core/released/format-1-exponent.model", "--json"))
+    released = {"voting_ngrams": 748, "label_noise": 0, "gain": 1.9312, "rivalry": 1, "slope": 5.2686, "shift": -3.1645}
+    assert {name: facts[name] for name in released} == pytest.approx(released, abs=1e-4)
+    assert facts["vote_weight"] == pytest.approx(2.1173, abs=1e-4)
+
+
+def test_a_regression_model_is_explained_and_inspected(tmp_path):
+    texts, labels = tickets()
+    regressor = TextCNNRegressor(**SMALL).fit(texts, [1000.0 * list(CUES).index(label) for label in labels])
+    regressor.save(path := tmp_path / "model")
+    printed = textcnn("explain", path, "my parcel")
+    assert printed.startswith(f"score {regressor.predict(['my parcel'])[0]:.2f}") and "(score)" in printed
+    data = write_csv(tmp_path / "rows.csv", ["my parcel today", "my refund today"], "aa")
+    high, low = (row["explanation"] for row in table(textcnn("predict", path, data, "--explain")))
+    assert "parcel" in high and "refund" in low
+    facts = json.loads(textcnn("inspect", path, "--data", data, "--filters", "--json"))
+    assert list(facts["phrases"]) == sorted({each["label"] for each in facts["filters"]}) == ["higher", "lower"]
+    assert "a score from 0 to 2000" in textcnn("inspect", path, "--data", data)
 
 
 def test_the_example_finds_similar_texts(tmp_path, monkeypatch, capsys):

@@ -9,12 +9,15 @@ import pytest
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CUES, fitted, tickets, with_positive_biases
+from support import CUES, SMALL, fitted, tickets, with_positive_biases
 
+from textcnn import TextCNNRegressor
 from textcnn.errors import TextCNNError
 from textcnn.explain.explanation import explain, explanations
+from textcnn.explain.filters import FilterPhrases
 from textcnn.explain.neighbors import neighbors
 from textcnn.explain.phrases import Drivers, strongest_phrases
+from textcnn.explain.positions import LocatedTokens
 from textcnn.model.model import Origins
 from textcnn.targets import Labels
 from textcnn.text.strings import as_texts
@@ -49,8 +52,8 @@ def plain_spans(model, words, label):
         gram = [(key >> shift) % 2**21 - 1 for shift in (42, 21, 0) if key >> shift]
         own = slice(*ngrams.classes.offsets[number : number + 2])
         for at in (at for at in range(len(ids)) if ids[at : at + len(gram)] == gram):
-            votes = centring[ngrams.classes.ids[own]] @ ngrams.votes[own]
-            spans[" ".join(words[at : at + len(gram)])] += votes * ngrams.scale / len(ids) ** 0.5
+            total = centring[ngrams.classes.ids[own]] @ ngrams.weights[own]
+            spans[" ".join(words[at : at + len(gram)])] += total * ngrams.scale / len(ids) ** 0.5
     return spans
 
 
@@ -73,7 +76,7 @@ def with_subwords(model, kind, pieces):
     "parameters",
     [{}, {"multi_label": True}, {"padding": "same", "activation": "tanh"}, {"padding": "valid", "ngrams": 0}],
 )
-def test_spans_are_the_winning_windows_and_the_votes(parameters):
+def test_spans_are_the_winning_windows_and_the_ngram_weights(parameters):
     model = with_positive_biases(fitted(**parameters).model_)
     for text in ["please refund my parcel today", "locked", "why 환 불"]:
         for number, label in enumerate(model.labels.names):
@@ -201,3 +204,79 @@ def test_neighbours_before_and_after_tuning(model, variant):
     assert neighbors(replace(subwords, origins=None), "good").before is None
     with pytest.raises(TextCNNError, match="no vector for 'zebra'"):
         neighbors(subwords, "zebra")
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    texts, labels = tickets(600)
+    return TextCNNRegressor(**SMALL).fit(texts, [{"billing": 1, "login": 3, "shipping": 5}[label] for label in labels])
+
+
+@pytest.mark.parametrize("text", ["please refund it", "my parcel today", "refund parcel locked " * 30, "zq xv", ""])
+def test_the_weights_of_a_score_add_up_to_it(regressor, text):
+    found = regressor.explain(text)
+    assert found.to_json()["value"] == found.logit == pytest.approx(regressor.predict([text])[0], abs=1e-6)
+    assert found.bias + sum(span.weight for span in found.spans) == pytest.approx(found.value, abs=1e-3)
+    assert found.label is found.probability is None and f"score {found.value:.2f}" in found._repr_html_()
+
+
+def test_phrases_raise_and_lower_a_score(regressor):
+    model, texts = regressor.model_, ["why is my parcel still", "please refund it today", ""]
+    spans = regressor.explain("my refund and the parcel").spans
+    assert "parcel" in spans[0].text and spans[0].weight > 0 and "refund" in spans[-1].text and spans[-1].weight < 0
+    high, low, empty = strongest_phrases(model, texts, model.decide(texts))
+    assert "parcel" in high and "refund" in low and not empty
+    drivers = Drivers(model)
+    drivers.add(as_texts(tickets()[0]))
+    for number, label in enumerate(["shipping", "billing"]):
+        assert any(cue in drivers.of(number, 1)[0].phrase for cue in CUES[label])
+    with pytest.raises(TextCNNError, match="predicts a score"):
+        explain(model, "refund", "billing")
+
+
+@pytest.mark.parametrize("fixture", ["classifier", "multi_label_classifier"])
+def test_weights_follow_the_damping_of_unfamiliar_text(request, fixture):
+    plain = replace(request.getfixturevalue(fixture).model_, familiarity=np.array([16], np.int8))
+    whole, halved = (explain(each, "my parcel") for each in (plain, replace(plain, familiarity=np.array([8], np.int8))))
+    assert [span.weight for span in halved.spans] == pytest.approx([span.weight / 2 for span in whole.spans])
+    assert halved.bias + sum(span.weight for span in halved.spans) == pytest.approx(halved.logit, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["words", "WordPiece", "Unigram"])
+@given(
+    texts=st.lists(
+        st.lists(st.sampled_from(["re", "Fund", "refund", "zq", " ", " ", "\n", ",", "É", "불", "환불", "中"])).map(
+            "".join
+        ),
+        max_size=4,
+    )
+)
+def test_tokens_lie_where_the_library_puts_them(model, kind, texts):
+    pieces = {"WordPiece": ["re", "##fund", "fund", ",", "e", "中"], "Unigram": ["▁re", "fund", "▁", "re", ",", "불"]}
+    model = model if kind == "words" else with_subwords(model, kind, pieces[kind])
+    located = LocatedTokens(model, as_texts(["before", *texts])[1:])
+    encodings = [model.tokenizer.library.encode(text) for text in texts]
+    assert located.tokens.tolist() == [encoding.ids for encoding in encodings]
+    rows = located.tokens.row_of_each
+    within = np.arange(len(rows)) - located.tokens.offsets[rows]
+    found = [texts[row][start:end] for row, start, end in zip(rows, *located.ranges(rows, within, within), strict=True)]
+    expected = [text[slice(*at)] for text, each in zip(texts, encodings, strict=True) for at in each.offsets]
+    assert list(map(str.strip, found)) == list(map(str.strip, expected))
+
+
+def test_each_filter_has_the_phrase_that_activates_it_most(model):
+    texts, collected = tickets(120)[0], FilterPhrases(model, 3)
+    for part in (texts[:50], [], ["", *texts[50:]]):
+        collected.add(as_texts(part))
+    features, output = model.embed(texts), model.weights.output
+    for each in collected.filters():
+        activations = [match.activation for match in each.phrases]
+        assert activations == sorted(activations, reverse=True) and len({m.phrase for m in each.phrases}) == len(
+            activations
+        )
+        assert max(activations, default=0) == pytest.approx(features[:, each.filter].max(), abs=1e-5)
+        assert each.label == model.labels.names[output[:, each.filter].argmax()]
+        for match in each.phrases[:1]:
+            assert match.phrase in texts[features[:, each.filter].argmax()] and len(match.phrase.split()) <= each.width
+    strongest = max(collected.filters(), key=lambda each: each.weight * features[:, each.filter].max())
+    assert any(cue in strongest.phrases[0].phrase for cue in CUES[strongest.label])

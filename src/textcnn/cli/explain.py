@@ -16,7 +16,7 @@ def explain(
     label: Annotated[str | None, Option(help="The label to explain. [default: the likeliest]")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the phrases that push a text towards a label, and against it."""
+    """Show the phrases that push a text towards a label and against it, or its score up and down."""
     from textcnn.explain import explanation
     from textcnn.model import load_model
 
@@ -24,14 +24,15 @@ def explain(
     if as_json:
         print_json(found.to_json())
         return
-    print(escape_controls(f"{found.label}: probability {found.probability:.1%}\n"))
+    print(escape_controls(f"{found.headline}\n"))
     _print_coloured(found)
     shown = found.strongest()
-    terms = [(span.text, "towards" if span.weight > 0 else "against", span.weight) for span in shown]
+    up, down, total = ("towards", "against", "(logit)") if found.value is None else ("up", "down", "(score)")
+    terms = [(span.text, up if span.weight > 0 else down, span.weight) for span in shown]
     if others := len(found.spans) - len(shown):
         terms.append((f"({others:,} more)", "", found.logit - found.bias - sum(span.weight for span in shown)))
-    terms += [("(bias)", "", found.bias), ("(logit)", "", found.logit)]
-    print_table(["phrase", "pushes", "weight"], ([*words, f"{weight:+.2f}"] for *words, weight in terms), left=2)
+    terms += [("(bias)", "", found.bias), (total, "", found.logit)]
+    print_table(["phrase", "pushes", "weight"], ([*words, found.signed(weight)] for *words, weight in terms), left=2)
 
 
 def _print_coloured(found: "Explanation") -> None:

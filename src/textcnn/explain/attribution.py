@@ -1,25 +1,29 @@
-"""A logit taken apart, for many texts at once: a bias, one term for each filter and one for each n-gram that votes.
+"""An output taken apart, for many texts at once: a bias, one term for each filter and one for each n-gram.
 
-Under a softmax every term is centred across the classes, so that what lifts them all alike gets no credit.
+The output is one class's logit. Under a softmax every term is centred across the classes, so that what lifts them all
+alike gets no credit. A regression model's output is its score, which is not linear in the logits; see `_score_slopes`.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, starmap
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from textcnn.model.model import Model, shortened
-from textcnn.ngrams.table import keys_in
+from textcnn.backends import LocatingScorer
+from textcnn.explain import kernels
+from textcnn.explain.positions import LocatedTokens
+from textcnn.heads import Score
+from textcnn.heads.softmax import softmax
+from textcnn.model.model import Model
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM
 from textcnn.text.strings import as_texts, blocks_of
 
-Terms = tuple[np.ndarray, np.ndarray, np.ndarray]  # Each term's first token in the batch, its tokens, and its weight.
-
-_FOREIGN = re.compile(r"[^\s\x00-\x7f]")
+# What stands for a class in a regression model: its score, or minus its score.
+HIGHER, LOWER = 0, 1
+DIRECTIONS = ("higher", "lower")
+_QUADRATURE = np.polynomial.legendre.leggauss(16)
 
 
 @dataclass(frozen=True)
@@ -29,94 +33,88 @@ class Attribution:
     texts: list[str]
     classes: np.ndarray  # int64 (texts,): the class that each text's spans explain
     tokens: Ragged
-    offsets: np.ndarray  # int64 (texts + 1,): text `i` has the spans from `offsets[i]` to `offsets[i + 1]`
+    rows: np.ndarray  # int64 (spans,), rising: each span's text
     starts: np.ndarray  # int64 (spans,), in characters of the text as it was given
     ends: np.ndarray  # int64 (spans,)
     weights: np.ndarray  # float64 (spans,)
 
-    def spans(self, row: int, most: int | None = None) -> Iterator[tuple[int, int, float]]:
-        first, last = self.offsets[row : row + 2].tolist()
-        own = slice(first, min(last, first + most) if most else last)
-        return zip(self.starts[own].tolist(), self.ends[own].tolist(), self.weights[own].tolist(), strict=True)
+    def spans(self) -> Iterator[tuple[int, int, int, float]]:
+        return zip(*(each.tolist() for each in (self.rows, self.starts, self.ends, self.weights)), strict=True)
 
 
-def attributions(model: Model, texts: Any, classes: np.ndarray) -> Iterator[Attribution]:
-    """For each block of texts, what makes up the logit of each text's entry in `classes`."""
+def attributions(model: Model, texts: Any, classes: np.ndarray, most: int | None = None) -> Iterator[Attribution]:
+    """For each block of texts, what makes up the output for each text's entry in `classes`.
+
+    With `most`, only so many of each text's heaviest spans, and none with a weight below 0.
+    """
     done = 0
     for block in blocks_of(as_texts(texts)):
-        yield _attribution(model, block.to_pylist(), classes[done : done + len(block)])
+        located, own = LocatedTokens(model, block), classes[done : done + len(block)].astype(np.int64)
+        yield Attribution(block.to_pylist(), own, located.tokens, *_spans(model, located, own, most))
         done += len(block)
 
 
-def centred(by_class: np.ndarray, model: Model) -> np.ndarray:
-    """Less the mean over the classes, which lie along the first axis, if only their differences matter."""
-    return by_class if model.labels.multi_label else by_class - by_class.mean(axis=0)
+def bias_logits(model: Model, tokens: Ragged) -> np.ndarray:
+    """float32 (texts, classes): the logits without any filter or n-gram."""
+    return model.head.damped(model.weights.output_bias, model.evidence(tokens)[:, None])
 
 
-def _attribution(model: Model, texts: list[str], classes: np.ndarray) -> Attribution:
-    tokens, places = _located_tokens(model, texts)
-    parts = [_windows(model, tokens, classes), *_votes(model, tokens, classes)]
-    first, size, weight = map(np.concatenate, zip(*parts, strict=True))
-    # Hundreds of filters share a few dozen windows, so merging by tokens first leaves little to sort.
-    widest = max(MAX_NGRAM, *model.weights.widths)
-    sums = np.bincount(first * widest + size - 1, weight)
-    used = np.flatnonzero(sums)
-    first, further = np.divmod(used, widest)
-    row, start, end = tokens.row_of_each[first], places[first, 0], places[first + further, 1]
-    # Several tokens may come from one character, such as a Hangul syllable, so ranges can still coincide.
-    line = np.cumsum([0, *map(len, texts)])
-    _, kept, span = np.unique((line[row] + start) * (line[-1] + 1) + end, return_index=True, return_inverse=True)
-    weights = np.bincount(span, sums[used])
-    order = np.lexsort((-weights, row[kept]))
+def winning_windows(model: Model, tokens: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each filter's pooled value and where its window starts, as (texts, features); and each filter's width."""
+    features, starts = cast(LocatingScorer, model.scorer()).argmax(tokens)
+    return features, starts, np.repeat(model.weights.widths, model.weights.num_filters)
+
+
+def _spans(model: Model, located: LocatedTokens, classes: np.ndarray, most: int | None) -> tuple[np.ndarray, ...]:
+    tokens = located.tokens
+    sums = _sums(model, tokens, classes)
+    if most is None:
+        places = np.flatnonzero(sums)
+    else:
+        kernels.mark_heaviest(sums, tokens.offsets, places := np.empty((len(tokens), most), np.int64))
+        places = places[places >= 0]
+    further, first = np.divmod(places, max(sums.shape[1], 1))
+    rows = np.searchsorted(tokens.offsets, first, side="right") - 1
+    first -= tokens.offsets[rows]
+    starts, ends = located.ranges(rows, first, first + further)
+    # Several tokens may come from one character, such as a Hangul syllable, so ranges can coincide.
+    limit = ends.max(initial=0) + 1
+    _, kept, span = np.unique((rows * limit + starts) * limit + ends, return_index=True, return_inverse=True)
+    weights = np.bincount(span, sums.ravel()[places]) * model.evidence(tokens)[rows[kept]]
+    order = np.lexsort((-weights, rows[kept]))
     kept = kept[order]
-    offsets = np.searchsorted(row[kept], np.arange(len(texts) + 1))
-    return Attribution(texts, classes, tokens, offsets, start[kept], end[kept], weights[order])
+    return rows[kept], starts[kept], ends[kept], weights[order]
 
 
-def _located_tokens(model: Model, texts: list[str]) -> tuple[Ragged, np.ndarray]:
-    """The tokens, and int64 (tokens, 2): where each starts and ends in its text."""
-    most, ids, places = model.settings.max_length, [], []
-    for text in texts:
-        encoding = model.tokenizer.library.encode(text)
-        ids.append(encoding.ids)
-        places.append(_mended(text, encoding.offsets)[:most])
-    flat = np.fromiter(chain.from_iterable(chain.from_iterable(places)), np.int64)
-    return shortened(Ragged.from_lists(ids), most)[0], flat.reshape(-1, 2)
+def _sums(model: Model, tokens: Ragged, classes: np.ndarray) -> np.ndarray:
+    """The weight of every run of tokens, as `kernels` describes it, before any damping."""
+    head, weights = model.head, model.weights
+    if isinstance(head, Score):
+        common = _score_slopes(model, head, tokens) * np.where(classes == HIGHER, 1, -1)[:, None]
+        output, own = (common @ weights.output).astype(np.float32), np.full(len(tokens), -1)
+    else:
+        common = np.broadcast_to(0.0 if head.multi_label else -1 / weights.classes, (len(tokens), weights.classes))
+        output, own = head.centred(weights.output)[classes], classes
+    sums = np.zeros((max(MAX_NGRAM, *weights.widths), len(tokens.ids)), np.float32)
+    features, starts, widths = winning_windows(model, tokens)
+    kernels.add_windows(np.multiply(output, features, output), starts, widths, tokens.offsets, sums)
+    if ngrams := model.ngrams:
+        table = ngrams.keys, ngrams.classes.offsets, ngrams.classes.ids, ngrams.weights, float(ngrams.scale)
+        kernels.add_ngrams(*table, tokens.ids, tokens.offsets, own, common, np.zeros(len(ngrams.keys), np.int32), sums)
+    return sums
 
 
-def _mended(text: str, places: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Without the space that a subword carries, and with the accents and jamo that normalisation merged or dropped."""
-    loose = set()
-    if not text.isascii():
-        loose = {found.start() for found in _FOREIGN.finditer(text)}.difference(*starmap(range, places))
-    for index, (start, end) in enumerate(places):
-        while end - start > 1 and text[start].isspace():
-            start += 1
-        while end in loose:
-            end += 1
-        places[index] = start, end
-    return places
+def _score_slopes(model: Model, head: Score, tokens: Ragged) -> np.ndarray:
+    """float64 (texts, bins): how much the score rises with each logit, on average along the line from the bias.
 
-
-def _windows(model: Model, tokens: Ragged, classes: np.ndarray) -> Terms:
-    """Each filter's pooled value times its output weight, credited to the tokens of the window that won."""
-    weights, lengths = model.weights, tokens.lengths[:, None]
-    features, starts = model.scorer().winners(tokens)  # type: ignore[attr-defined]
-    first = np.maximum(starts, 0)
-    size = np.minimum(starts + np.repeat(weights.widths, weights.num_filters), lengths) - first
-    terms = features * centred(weights.output, model)[classes]
-    real = (size > 0) & (terms != 0)  # Only an empty text has windows of nothing but padding.
-    return (first + tokens.offsets[:-1, None])[real], size[real], terms[real]
-
-
-def _votes(model: Model, tokens: Ragged, classes: np.ndarray) -> list[Terms]:
-    if not (ngrams := model.ngrams):
-        return []
-    numbers = ngrams.find(keys_in(tokens))
-    further, last = np.nonzero(numbers >= 0)
-    numbers, row = numbers[further, last], tokens.row_of_each[last]
-    voted_for, votes = ngrams.classes.take(numbers), Ragged(ngrams.votes, ngrams.classes.offsets).take(numbers).ids
-    ngram = voted_for.row_of_each
-    credit = (voted_for.ids == classes[row][ngram]) - (0 if model.labels.multi_label else 1 / len(model.labels))
-    weight = np.bincount(ngram, votes * credit, len(numbers)) * ngrams.scale / np.sqrt(tokens.lengths[row])
-    return [(last - further, further + 1, weight)]
+    These are integrated gradients (Sundararajan et al., 2017). Times the change in the logits, they give the change in
+    the score, and so they turn each term of the logits into a term of the score.
+    """
+    bias, logits = bias_logits(model, tokens), model.token_logits(tokens)
+    change, slopes = head.centred((logits - bias).T.astype(np.float64)).T, np.zeros(logits.shape)
+    for node, weight in zip(*_QUADRATURE, strict=True):
+        shares = softmax(np.ascontiguousarray(bias + (node + 1) / 2 * change, np.float32))
+        slopes += weight / 2 * (1 - head.noise) * shares * (np.array(head.bins) - head.values(shares)[:, None])
+    gain = head.values(head.probabilities(logits)) - head.values(head.probabilities(bias))
+    missing = gain - (slopes * change).sum(axis=1)  # The quadrature's small error.
+    return slopes + change * (missing / np.maximum((change**2).sum(axis=1), 1e-6))[:, None]

@@ -1,5 +1,6 @@
-"""Why a text got its label: the phrases behind one logit, whose weights add up to it exactly."""
+"""Why a text got its label or score: the phrases behind one output, whose weights add up to it exactly."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -8,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from textcnn.data.names import listing
+from textcnn._utils.percent import probability
 from textcnn.errors import TextCNNError
-from textcnn.explain.attribution import attributions, centred
-from textcnn.heads.ranking import probabilities_of
+from textcnn.explain.attribution import HIGHER, attributions, bias_logits
+from textcnn.heads import Score
 from textcnn.model.model import Model
 
 TOWARDS, AGAINST = (66, 146, 230), (240, 130, 40)  # Blue and orange, which colour-blind readers can tell apart.
 
 _MARKED = """<span dir="auto" style="white-space: pre-wrap; overflow-wrap: anywhere">
-{%- for piece in pieces %}{% if piece.shade -%}
+{%- for piece in it.pieces() %}{% if piece.shade -%}
 <mark style="color: inherit; background: rgb({{ piece.color | join(' ') }} / {{ '%.2f' % piece.shade }})" \
-title="{{ '%+.2f' % piece.weight }}">{{ piece.text }}</mark>
+title="{{ it.signed(piece.weight) }}">{{ piece.text }}</mark>
 {%- else %}{{ piece.text }}{% endif %}{% endfor %}</span>"""
-_CARD = """<div><p><b>{{ it.label }}</b>: probability {{ '%.1f' % (100 * it.probability) }}%, \
-logit {{ '%+.2f' % it.logit }}, bias {{ '%+.2f' % it.bias }}</p><p>{{ it.marked() }}</p><table>
-{% for span in it.strongest() %}<tr><td>{{ '%+.2f' % span.weight }}</td>\
+_CARD = """<div><p><b>{{ it.headline }}</b>{% if it.value is none %}, logit {{ it.signed(it.logit) }}{% endif %}, \
+bias {{ it.signed(it.bias) }}</p><p>{{ it.marked() }}</p><table>
+{% for span in it.strongest() %}<tr><td>{{ it.signed(span.weight) }}</td>\
 <td style="text-align: left">{{ span.text }}</td></tr>{% endfor %}</table></div>"""
 
 
@@ -52,17 +53,35 @@ class Piece:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`bias` plus the weights of the `spans` is `logit`. Spans may overlap, and come in falling order of weight."""
+    """`bias` plus the weights of the `spans` is `logit`. Spans may overlap, and come in falling order of weight.
+
+    For a regression model `logit` is the predicted score, as is `value`, and there is no label or probability.
+    """
 
     text: str
     label: Any
-    logit: float  # With one label a text: less the mean of all the classes' logits.
+    logit: float  # Under a softmax, less the mean of all the classes' logits.
     bias: float
-    probability: float
+    probability: float | None
     spans: list[Span]
 
+    @property
+    def value(self) -> float | None:
+        return self.logit if self.probability is None else None
+
+    @property
+    def headline(self) -> str:
+        if self.probability is None:
+            return f"score {self.signed(self.logit).removeprefix('+')}"
+        return f"{self.label}: probability {probability(self.probability)}"
+
+    def signed(self, weight: float) -> str:
+        """With two decimals, or more for scores on a small scale."""
+        scale = 1 if self.value is None else max(abs(self.logit), abs(self.bias)) or 1
+        return f"{weight:+.{max(2, 2 - math.floor(math.log10(scale)))}f}"
+
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | ({} if self.value is None else {"value": self.value})
 
     def strongest(self, count: int = 5) -> list[Span]:
         """Up to `count` spans towards the label, then up to `count` against it."""
@@ -85,7 +104,7 @@ class Explanation:
         """The text as HTML, with its pieces coloured."""
         from markupsafe import Markup
 
-        return Markup(_template(_MARKED).render(pieces=self.pieces()))
+        return Markup(_template(_MARKED).render(it=self))
 
     def _repr_html_(self) -> str:
         return _template(_CARD).render(it=self)
@@ -99,31 +118,32 @@ def _template(source: str) -> Any:
 
 
 def explain(model: Model, text: str, label: Any = None) -> Explanation:
-    """For `label`, or else for the likeliest one."""
+    """For `label`, or else for the likeliest one. A regression model takes no label."""
     if not isinstance(text, str):
         raise TextCNNError(f"Expected one text to explain, got {type(text).__name__}. Explain them one at a time.")
     likeliest = model.decide([text]).best[0]
-    return next(explanations(model, [text], likeliest if label is None else np.array([_class_of(model, label)])))
+    return next(explanations(model, [text], likeliest if label is None else np.array([model.class_of(label)])))
 
 
 def explanations(model: Model, texts: Any, classes: np.ndarray) -> Iterator[Explanation]:
-    """For each text, of its entry in `classes`."""
-    biases = centred(model.weights.output_bias, model)
-    for block in attributions(model, texts, classes):
-        logits = model.token_logits(block.tokens)
-        probabilities = probabilities_of(logits, model.labels.multi_label, model.link)
-        logits = centred(logits.T, model).T
-        for row, (text, number) in enumerate(zip(block.texts, block.classes, strict=True)):
-            spans = [Span(start, end, weight, text[start:end]) for start, end, weight in block.spans(row)]
-            logit, probability = float(logits[row, number]), float(probabilities[row, number])
-            bias = float(biases[number]) if spans else logit  # With no token, all is bias.
-            yield Explanation(text, model.labels.names[number], logit, bias, probability, spans)
-
-
-def _class_of(model: Model, label: Any) -> int:
-    """A label may also be given as a file spells it."""
-    if isinstance(label, str | int | float | np.generic):
-        for names in (model.labels.names, model.labels.as_text.names):
-            if label in names:
-                return names.index(label)
-    raise TextCNNError(f"The model has no label {label!r:.60}. It has {listing(list(model.labels.as_text.names))}.")
+    """For each text, of its entry in `classes`; or of its score, whatever the entry."""
+    head = model.head
+    for block in attributions(model, texts, np.full_like(classes, HIGHER) if isinstance(head, Score) else classes):
+        spans: list[list[Span]] = [[] for _ in block.texts]
+        for row, start, end, weight in block.spans():
+            spans[row].append(Span(start, end, weight, block.texts[row][start:end]))
+        both = model.token_logits(block.tokens), bias_logits(model, block.tokens)
+        own = np.arange(len(block.texts)), block.classes
+        if isinstance(head, Score):
+            totals, biases = (head.values(head.probabilities(logits)).tolist() for logits in both)
+            labels = probabilities = [None] * len(totals)
+        else:
+            totals, biases = (head.centred(logits.T).T[own].tolist() for logits in both)
+            labels, probabilities = (
+                model.labels.array[block.classes].tolist(),
+                head.probabilities(both[0])[own].tolist(),
+            )
+        for text, label, total, bias, chance, its in zip(
+            block.texts, labels, totals, biases, probabilities, spans, strict=True
+        ):
+            yield Explanation(text, label, total, bias if its else total, chance, its)  # With no token, all is bias.

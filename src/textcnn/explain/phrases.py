@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textcnn.explain.attribution import attributions
-from textcnn.heads import Decisions
+from textcnn.explain.attribution import DIRECTIONS, HIGHER, LOWER, attributions
+from textcnn.heads import Decisions, Score
 from textcnn.model.model import Model
 
 _PER_TEXT = 3  # Spans of each text that count towards its class's phrases.
@@ -27,21 +27,25 @@ class Driver:
 def strongest_phrases(model: Model, texts: Any, decisions: Decisions) -> list[str]:
     """For each text, the span that pushes hardest towards its label; "" if it got no label or nothing pushes.
 
-    Among several labels that is the likeliest class if the text got it, and otherwise its first label.
+    Among several labels that is the likeliest class if the text got it, and otherwise its first label. For a score it
+    is the span that raises it the most, or lowers it the most if the score lies below the bias.
     """
     classes, labelled = decisions.best[:, 0], decisions.answered
-    if (chosen := decisions.chosen) is not None:
+    if isinstance(head := model.head, Score):
+        bias = head.values(head.probabilities(model.weights.output_bias[None]))
+        classes = np.where(decisions.value >= bias, HIGHER, LOWER)
+    elif (chosen := decisions.chosen) is not None:
         classes = np.where(chosen[np.arange(len(chosen)), classes], classes, chosen.argmax(axis=1))
         labelled = chosen.sum(axis=1) > 0
-    phrases = [
-        "".join(_whole_words(text, start, end) for start, end, weight in block.spans(row, 1) if weight > 0)
-        for block in attributions(model, texts, classes)
-        for row, text in enumerate(block.texts)
-    ]
-    return [phrase if has_label else "" for phrase, has_label in zip(phrases, labelled.tolist(), strict=True)]
+    phrases, done = np.full(len(classes), "", object), 0
+    for block in attributions(model, texts, classes, 1):
+        phrases[done + block.rows] = [whole_words(block.texts[row], start, end) for row, start, end, _ in block.spans()]
+        done += len(block.texts)
+    phrases[~labelled] = ""
+    return phrases.tolist()
 
 
-def _whole_words(text: str, start: int, end: int) -> str:
+def whole_words(text: str, start: int, end: int) -> str:
     """A span that is shown out of its text is widened, since "refund" means something to a reader and "und" not."""
     while start and _IN_A_WORD.match(text, start - 1):
         start -= 1
@@ -51,27 +55,32 @@ def _whole_words(text: str, start: int, end: int) -> str:
 
 
 class Drivers:
-    """Adds up, for each class, the strongest spans of the texts that the model puts in it."""
+    """Adds up, for each class, the strongest spans of the texts that the model puts in it.
+
+    A regression model has two such lists, of what makes any text's score higher and what makes it lower.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._weights: list[defaultdict[str, float]] = [defaultdict(float) for _ in model.labels.names]
-        self._texts: list[Counter[str]] = [Counter() for _ in model.labels.names]
+        self.names = DIRECTIONS if isinstance(model.head, Score) else model.labels.as_text.names
+        self._weights: list[defaultdict[str, float]] = [defaultdict(float) for _ in self.names]
+        self._texts: list[Counter[str]] = [Counter() for _ in self.names]
 
     def add(self, texts: pa.LargeStringArray) -> None:
         decisions = self._model.decide(texts)
         rows, classes = np.arange(len(texts)), decisions.best[:, 0]
-        if decisions.chosen is not None:
+        if decisions.value is not None:
+            rows, classes = np.ones((len(texts), len(DIRECTIONS))).nonzero()
+        elif decisions.chosen is not None:
             rows, classes = decisions.chosen.nonzero()
-        for block in attributions(self._model, texts.take(rows), classes):
-            for row, (text, number) in enumerate(zip(block.texts, block.classes.tolist(), strict=True)):
-                found = set()
-                for start, end, weight in block.spans(row, _PER_TEXT):
-                    if weight > 0:
-                        phrase = " ".join(_whole_words(text, start, end).lower().split())
-                        found.add(phrase := phrase.strip(string.punctuation + " ") or phrase)
-                        self._weights[number][phrase] += weight
-                self._texts[number].update(found)
+        for block in attributions(self._model, texts.take(rows), classes, _PER_TEXT):
+            found = set()
+            for row, start, end, weight in block.spans():
+                phrase = " ".join(whole_words(block.texts[row], start, end).lower().split())
+                found.add((row, phrase := phrase.strip(string.punctuation + " ") or phrase))
+                self._weights[block.classes[row]][phrase] += weight
+            for row, phrase in found:
+                self._texts[block.classes[row]][phrase] += 1
 
     def of(self, number: int, count: int) -> list[Driver]:
         """A class's heaviest phrases, without those that hold a heavier one or are part of it."""
