@@ -87,7 +87,7 @@ def dev_rows(groups: np.ndarray, targets: Targets, fraction: float, rng: np.rand
 
 
 def fold_of_each(groups: np.ndarray, targets: Targets, folds: int, rng: np.random.Generator) -> np.ndarray:
-    """int64 (rows,). Class by class, each group goes to the fold with the fewest rows of it, the largest group first."""
+    """int64 (rows,). Class by class, the largest group first, each joins the fold with the fewest rows of it."""
     groups, stratum = _by_class(groups, targets, rng)
     sizes, fold_of = np.bincount(groups), np.empty(len(stratum), np.int64)
     loads = [(0, 0, fold) for fold in range(folds)]  # Rows of the class at hand, and rows in all.
