@@ -1,4 +1,4 @@
-"""`textcnn serve` against an empty FastAPI endpoint, with wrk on loopback; then a soak test. Needs Linux and wrk."""
+"""The rate and memory of one `textcnn serve` worker, with wrk on loopback. Needs Linux and wrk."""
 
 import argparse
 import json
@@ -8,23 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
-import numpy as np
 from corpora import load, unseen_english
+from timing import row, run
 
 from textcnn import TextCNNClassifier
 
-EMPTY = """
-import sys, fastapi, uvicorn
-app = fastapi.FastAPI()
-@app.post("/predict")
-async def empty():
-    return {}
-uvicorn.run(app, port=int(sys.argv[-1]), access_log=False, ws="none")
-"""
 REQUESTS = """
 local requests, sent = {}, 0
 function init(arguments)
@@ -43,74 +35,53 @@ end
 """
 
 
-@contextmanager
-def running(*arguments):
-    """Yields the process and the address of its /predict, once that answers."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"http://127.0.0.1:{port}/predict"
-    with subprocess.Popen([sys.executable, *arguments, "--port", str(port)]) as process:
-        try:
-            while process.poll() is None:
-                with suppress(httpx.ConnectError):
-                    httpx.post(url, json={"texts": []}, trust_env=False).raise_for_status()
-                    break
-                time.sleep(0.2)
-            else:
-                raise SystemExit("The server did not start.")
-            yield process, url
-        finally:
-            process.terminate()
+def wait_for(process, url):
+    while process.poll() is None:
+        with suppress(httpx.ConnectError):
+            httpx.post(url, json={"texts": []}, trust_env=False).raise_for_status()
+            return
+        time.sleep(0.2)
+    raise SystemExit("The server did not start.")
 
 
-def usage(process):
-    """Seconds on a CPU so far, and resident megabytes."""
-    folder = Path(f"/proc/{process.pid}")
-    resident = re.search(r"VmRSS:\s*(\d+)", (folder / "status").read_text())[1]
-    return int((folder / "schedstat").read_text().split()[0]) / 1e9, int(resident) / 1024
-
-
-def drive(server, folder, connections, seconds):
-    """Requests a second, CPU microseconds a request, errors, and the server's megabytes over time."""
-    process, url = server
-    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", folder / "wrk.lua", url, folder / "bodies"]
-    began, memory = usage(process)[0], []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
-        while wrk.poll() is None:
-            time.sleep(0.25)
-            memory.append(usage(process)[1])
-        requests, microseconds, errors = map(int, wrk.stdout.read().split()[-3:])
-    return 1e6 * requests / microseconds, 1e6 * (usage(process)[0] - began) / requests, errors, memory
+def requests_per_second(url, folder, batch, connections, seconds):
+    texts = list(unseen_english()[:20_000])
+    bodies = (json.dumps({"texts": texts[start : start + batch]}) for start in range(0, len(texts), batch))
+    (folder / "bodies").write_text("\n".join(bodies))
+    wrk = run("wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", folder / "wrk.lua", url, folder / "bodies")
+    requests, microseconds, errors = map(int, wrk.stdout.split()[-3:])
+    if errors:
+        raise SystemExit(f"{errors} requests failed.")
+    return 1e6 * requests / microseconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="a model file (default: train one on banking77)")
-    parser.add_argument("--short", action="store_true", help="runs of a second, and a soak of five")
+    parser.add_argument("--seconds", type=int, default=5, help="for each row")
     options = parser.parse_args()
-    seconds, turns, soak, texts = (1, 1, 5, 2000) if options.short else (2, 3, 60, 20_000)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = options.model or str(folder / "bank.textcnn")
         if not options.model:
             TextCNNClassifier(random_state=0).fit(*load("banking77")[:2]).save(model)
         (folder / "wrk.lua").write_text(REQUESTS)
-        (folder / "bodies").write_text("\n".join(json.dumps({"texts": [text]}) for text in unseen_english()[:texts]))
-        with running("-m", "textcnn", "serve", model) as ours, running("-c", EMPTY) as empty:
-            drive(ours, folder, 64, 2 * seconds)  # Fills the model's caches.
-            print("| Connections | `/predict`, requests/s | Empty endpoint, requests/s | Ratio | CPU µs a request |")
-            print("|---|---|---|---|---|")
-            for connections in (1, 16, 64):
-                runs = [[drive(each, folder, connections, seconds)[:3] for each in (ours, empty)] for _ in range(turns)]
-                if np.array(runs)[..., 2].any():
-                    raise SystemExit(f"Some requests failed: {runs}")
-                (rate, cpu, _), (peer, peer_cpu, _) = np.median(runs, axis=0)
-                print(f"| {connections} | {rate:,.0f} | {peer:,.0f} | {rate / peer:.2f} | {cpu:.0f}, {peer_cpu:.0f} |")
-            rate, _, errors, memory = drive(ours, folder, 64, soak)
-    print(f"64 connections for {soak} s: {rate:,.0f} requests/s, {errors} errors")
-    print(
-        f"Memory: {memory[0]:.0f} MB at the start, {memory[len(memory) // 2]:.0f} halfway, {memory[-1]:.0f} at the end"
-    )
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        url = f"http://127.0.0.1:{port}/predict"
+        with subprocess.Popen([sys.executable, "-m", "textcnn", "serve", model, f"--port={port}"]) as server:
+            try:
+                wait_for(server, url)
+                requests_per_second(url, folder, 100, 4, 1)  # Fills the model's caches.
+                row("Texts a request", "Connections", "Requests/s", "Texts/s")
+                row(*["--:"] * 4)
+                for batch, connections in ((1, 1), (1, 64), (100, 16)):
+                    rate = requests_per_second(url, folder, batch, connections, options.seconds)
+                    row(batch, connections, f"{rate:,.0f}", f"{rate * batch:,.0f}")
+                peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+                print(f"Peak memory: {int(peak) / 1024:.0f} MB")
+            finally:
+                server.terminate()
 
 
 if __name__ == "__main__":
