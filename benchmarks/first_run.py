@@ -1,4 +1,4 @@
-"""What compiling adds to the first `train` and `predict` on a machine, and what is left of it after `textcnn compile`."""
+"""What compiling adds to the first `train` and `predict` on a machine, with and without `textcnn compile`."""
 
 import os
 import resource
