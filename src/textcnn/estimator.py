@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from textcnn._utils.terminal import progress_bar
-from textcnn.data import frames
+from textcnn.data import check_classes, frames
 from textcnn.errors import TextCNNError
 from textcnn.evaluation.metrics import all_right
 from textcnn.explain.explanation import Explanation, explain
@@ -84,6 +84,9 @@ class _TextCNN(TransformerMixin, BaseEstimator):
         rows = training_rows(
             _texts(X, columns), y, start.labels if start else None, sample_weight, class_weight, regression=regression
         )
+        if not (start or rows.targets.soft):
+            counts = dict(zip(rows.targets.labels.names, rows.targets.counts.tolist(), strict=True))
+            check_classes(counts, len(rows), "y", one_row_each=self.teacher is not None)
         settings = settings_for(rows, {field.name: getattr(self, field.name) for field in fields(Settings)}, start)
         dev_rows = dev and training_rows(_texts(dev[0], columns), dev[1], rows.targets.labels, None, class_weight)
         with progress_bar("Training", force=True) if self.verbose else nullcontext(Job.progress) as progress:
@@ -278,9 +281,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """A fitted `TextCNNClassifier` or `TextCNNRegressor` from a model file, with the parameters of its training."""
     model = load_model(path)
     record, regression = model.record, model.labels.form == SCORE
-    preset = asdict(
-        Settings.of(model.settings.preset, classes=2 if regression else len(model.labels), rows=record.rows)
-    )
+    preset = asdict(Settings.of(model.settings.preset, classes=model.labels.classes, rows=record.rows))
     parameters = {name: value for name, value in asdict(model.settings).items() if value != preset[name]}
     if (class_weight := record.class_weight) is not None:
         parameters["class_weight"] = class_weight if isinstance(class_weight, str) else dict(class_weight)

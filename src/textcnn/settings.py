@@ -79,9 +79,11 @@ class Settings:
                 object.__setattr__(self, field.name, _checked(field.name, value))
 
     @classmethod
-    def of(cls, preset: str | None = None, *, classes: int = 2, rows: int = 0, **given: Any) -> "Settings":
-        """A preset for this many classes and rows, with those of the given values that are not None."""
+    def of(cls, preset: str | None = None, *, classes: int | None = 2, rows: int = 0, **given: Any) -> "Settings":
+        """A preset for this many classes (None for scores) and rows, with the given values that are not None."""
         settings = PRESETS[_checked("preset", preset or "default")]
+        if classes is None:  # Smoothing would draw every score towards the middle.
+            settings, classes = replace(settings, label_smoothing=0.0), 2
         if settings.recipe.scales_with_data:
             # Two classes are soon overfitted; from 32 on, the network needs all its features and freer vectors.
             many = min(1.0, math.log2(classes / 2) / 4)

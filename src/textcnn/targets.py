@@ -13,7 +13,6 @@ from textcnn.ragged import Ragged
 from textcnn.settings import MAX_CLASSES
 
 SINGLE, LISTS, MATRIX, SCORE = FORMS = "single", "lists", "matrix", "score"
-SCORE_BINS = 3
 _NEGLIGIBLE = 1e-3  # A smaller target probability is trained as 0, so that soft labels over many classes stay sparse.
 _SUM_ERROR = 0.03  # Probabilities that were rounded for a file still count as summing to 1.
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
@@ -36,6 +35,11 @@ class Labels:
     @property
     def multi_label(self) -> bool:
         return self.form in (LISTS, MATRIX)
+
+    @property
+    def classes(self) -> int | None:
+        """How many there are; None for scores."""
+        return None if self.form == SCORE else len(self.names)
 
     @cached_property
     def array(self) -> np.ndarray:
@@ -162,7 +166,7 @@ def as_targets(y: Any, known: Labels | None = None) -> Targets:
 
 
 def as_scores(y: Any, known: Labels | None = None) -> Targets:
-    """From a number a row. Each is split between its two nearest bins, the `known` ones or else quantiles."""
+    """From a number a row. Each is split between its two nearest bins, which may be `known`."""
     try:
         values = np.array(_rows_of(y)[0] if not isinstance(y, np.ndarray) else y, np.float64)
     except (TypeError, ValueError) as error:
@@ -175,10 +179,19 @@ def as_scores(y: Any, known: Labels | None = None) -> Targets:
         raise TextCNNError(f"Score {row} is {values[row]}. Give every text a finite number, or leave it out.")
     if not known and len(np.unique(values)) < 2:
         raise TextCNNError(f"Training needs at least two different scores; got {np.unique(values).tolist()}.")
-    labels = known or Labels(tuple(np.unique(np.quantile(values, np.linspace(0, 1, SCORE_BINS))).tolist()), SCORE)
+    labels = known or Labels(_bins(values), SCORE)
     places = np.interp(values, labels.names, np.arange(len(labels)))
     shares = np.maximum(1 - np.abs(places[:, None] - np.arange(len(labels))), 0)
     return replace(Targets.from_probabilities(labels, shares), values=values)
+
+
+def _bins(values: np.ndarray) -> tuple[float, ...]:
+    """The lowest, middle and highest score. A long tail gets bins of its own, or it would squeeze all other scores."""
+    bins = [float(np.median(values))]
+    for end, shares in ((values.min(), (0.1, 0.01)), (values.max(), (0.9, 0.99))):
+        inner = np.quantile(values, shares).tolist()
+        bins += [float(end), *(value for value in inner if abs(end - bins[0]) > 3 * abs(value - bins[0]))]
+    return tuple(sorted(set(bins)))
 
 
 def _extended(known: Labels | None, found: Iterable[Any], form: str) -> Labels:

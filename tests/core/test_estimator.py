@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from core.dense import arrays_of
 from scipy import sparse
@@ -18,7 +19,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
-from support import CUES, FILLER, ROOT, SMALL, fitted, tickets, with_positive_biases
+from support import CUES, FILLER, ROOT, SMALL, fitted, textcnn, tickets, with_positive_biases
 
 from textcnn import TextCNNClassifier, TextCNNError, load
 from textcnn.settings import PADDINGS
@@ -192,3 +193,30 @@ def test_bad_rows_get_a_clear_error(texts, labels, message):
 def test_a_bad_parameter_is_named(wrong):
     with pytest.raises(TextCNNError, match=next(iter(wrong))):
         fitted(**wrong)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_several_text_columns_are_joined_as_the_command_line_joins_them(frame, tmp_path):
+    texts, labels = tickets()
+    columns = {"subject": [text.split()[0] if n % 5 else None for n, text in enumerate(texts)], "body": texts}
+    pd.DataFrame(columns | {"label": labels}).to_csv(tmp_path / "data.csv", index=False)
+    options = "--variant rand --embedding-dim 16 --num-filters 12 --text subject --text body"
+    textcnn("train", tmp_path / "data.csv", "-o", tmp_path / "model", *options.split())
+    ours = TextCNNClassifier(**SMALL).fit(frame(columns), labels)
+    shuffled = frame({"id": range(240), "Body": texts, "subject": columns["subject"]})
+    assert np.array_equal(ours.predict_proba(shuffled), load(tmp_path / "model").predict_proba(frame(columns)))
+    with pytest.raises(TextCNNError, match="trained on the columns 'subject'"):
+        ours.predict(frame({"title": texts, "body": texts}))
+    with pytest.raises(TextCNNError, match="'label' of the texts holds the labels"):
+        ours.fit(frame(columns | {"label": labels}), labels)
+
+
+def test_verbose_shows_progress_and_nothing_is_printed_without_it(capsys):
+    fitted(epochs=1)
+    assert capsys.readouterr() == ("", "")
+    fitted(epochs=1, verbose=True)
+    assert "Training: " in capsys.readouterr().err
+
+
+def test_every_parameter_is_documented():
+    assert not [name for name in TextCNNClassifier().get_params() if f"    {name} : " not in TextCNNClassifier.__doc__]

@@ -21,11 +21,12 @@ from textcnn.targets import as_targets
 from textcnn.text.strings import as_texts
 from textcnn.training import augmentation, loop, tuning
 from textcnn.training.calibration import HeldOut, calibration_for, thresholds_for
+from textcnn.training.copies import duplicate_groups
 from textcnn.training.dataset import training_rows
 from textcnn.training.fit import Interrupted, fit
 from textcnn.training.initial import seeded_embedding
 from textcnn.training.loop import Job
-from textcnn.training.splits import dev_rows, duplicate_groups, fold_of_each
+from textcnn.training.splits import dev_rows, fold_of_each
 
 TEST = tickets(600, seed=1)
 TINY = Settings(variant="rand", embedding_dim=16, num_filters=12)
@@ -260,3 +261,34 @@ def test_tuning_starts_from_the_settings_survives_a_failed_trial_and_stops_on_ti
     assert 5 <= clock[0] <= 7
     assert replace(poor, **changes) in tried[2:]
     assert {settings.dropout for settings in tried} == {poor.dropout}
+
+
+@pytest.mark.parametrize("weight", [1e4, 1e308])
+def test_one_very_heavy_row_does_not_drown_the_others(weight):
+    texts, labels = tickets(96)
+    assert TextCNNClassifier(**SMALL).fit(texts, labels, [weight] + [1] * 95).score(texts, labels) > 0.95
+
+
+def test_balanced_weights_find_a_class_of_one_row_in_a_thousand():
+    rng = np.random.default_rng(0)
+
+    def texts(count, rare):
+        chances = np.where(np.arange(300) < 30, 8.0 if rare else 1.0, 1.0)
+        return [" ".join(f"w{n}" for n in row) for row in rng.choice(300, (count, 20), p=chances / chances.sum())]
+
+    rows = texts(12_000, False) + texts(12, True), [0] * 12_000 + [1] * 12
+    classifier = TextCNNClassifier(**SMALL, class_weight="balanced", epochs=2).fit(*rows)
+    assert classifier.predict(texts(300, True)).mean() > 0.6
+    assert classifier.predict(texts(300, False)).mean() < 0.15
+
+
+@pytest.mark.parametrize("stage", ["NgramFitter", "calibration_for"])
+def test_ctrl_c_after_the_network_is_trained_keeps_it(stage, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(f"textcnn.training.fit.{stage}", interrupt)
+    classifier = TextCNNClassifier(**SMALL)
+    with pytest.raises(KeyboardInterrupt):
+        classifier.fit(*tickets())
+    assert classifier.score(*TEST) > 0.95

@@ -1,11 +1,12 @@
+from copy import copy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import CUES, FILLER, SMALL, fitted, tickets
 
 from textcnn import TextCNNClassifier, TextCNNError, load
 from textcnn.training import warm_start
-from textcnn.training.dataset import training_rows
-from textcnn.training.loop import Job
 
 TEST = tickets(600, seed=1)
 
@@ -36,7 +37,9 @@ def test_a_saved_multi_label_model_begins_where_it_ended_and_keeps_its_threshold
     classifier.set_params(warm_start=True, learning_rate=1e-12, epochs=1).fit(*tickets(30, 5, multi_label=True))
     np.testing.assert_allclose(classifier.predict_proba(TEST[0]), before, atol=1e-3)
     assert np.array_equal(classifier.model_.thresholds, old.thresholds)
-    new = classifier.fit(["cracked screen", "refund"], [["damage"], ["billing"]]).model_
+    texts, labels = tickets(130, 6, multi_label=True)
+    classifier.set_params(dev_fraction=0)
+    new = classifier.fit([*texts, "cracked screen"], [*labels, ["damage"]]).model_
     assert new.thresholds[-1] == np.median(old.thresholds)
     assert (new.record.rows, new.record.dev_rows) == (240, old.record.dev_rows)
 
@@ -55,38 +58,67 @@ def topics(count, rng):
     return [" ".join(f"w{word}" for word in rng.permutation(row)) for row in words], labels
 
 
-def test_a_few_more_rows_do_not_overwrite_what_many_taught(monkeypatch):
+@pytest.fixture(scope="module")
+def forty_topics():
     rng = np.random.default_rng(0)
-    first, more, test = topics(4000, rng), topics(40, rng), topics(2000, rng)
-    classifier = TextCNNClassifier(variant="rand", embedding_dim=32, num_filters=32, random_state=0).fit(*first)
-    before, model = classifier.score(*test), classifier.model_
-    assert classifier.set_params(warm_start=True).fit(*more).score(*test) > before - 0.01
-    monkeypatch.setattr(warm_start, "data_ratio", lambda rows, model: 1)
-    classifier.model_ = model
-    assert classifier.fit(*more).score(*test) < before - 0.005
+    classifier = TextCNNClassifier(variant="rand", embedding_dim=32, num_filters=32, random_state=0)
+    return classifier.fit(*topics(4000, rng)), topics(2000, rng)
 
 
-def test_the_rate_rises_with_the_rows_and_with_the_models_mistakes(model_path):
-    model = load(model_path).model_
-
-    def scale(count, label=None):
-        texts, labels = tickets(count)
-        return warm_start.rate_scale(
-            training_rows(texts, [label] * count if label else labels, model.labels), model, Job()
-        )
-
-    few = model.record.rows // 16
-    assert scale(few) == pytest.approx(1 / 16)
-    assert scale(few, "damage") == pytest.approx(1 / 4)
-    assert scale(2 * model.record.rows, "damage") == 1
+def continued(classifier, texts, labels, **parameters):
+    return copy(classifier).set_params(warm_start=True, dev_fraction=0, **parameters).fit(texts, labels)
 
 
-@pytest.mark.parametrize(("old", "new", "gain"), [(10, 50, 5), (10, 5, 1), (10, 0, 1), (1, 10_000, None)])
-def test_a_few_rows_of_the_old_classes_weigh_as_much_as_a_new_class(model_path, old, new, gain):
-    model = load(model_path).model_
-    labels = [*CUES] * old + ["damage"] * new
-    weights = np.ones(len(labels)) * warm_start.row_scales(
-        training_rows(["text"] * len(labels), labels, model.labels), model
-    )
-    assert weights[0] / weights[-1] == pytest.approx(gain or model.record.rows / len(CUES), rel=1e-5)
-    assert weights.mean() == pytest.approx(1, rel=1e-5)
+def damages(count, rng):
+    return [" ".join(rng.permutation(["cracked", *rng.choice(FILLER, 5)])) for _ in range(count)], ["damage"] * count
+
+
+def test_a_few_more_rows_do_not_overwrite_what_many_taught(forty_topics):
+    classifier, test = forty_topics
+    assert continued(classifier, *topics(40, np.random.default_rng(1))).score(*test) > classifier.score(*test) - 0.01
+
+
+def test_a_new_class_alone_is_learned_and_replay_keeps_the_old_ones(classifier, monkeypatch):
+    test, rng = TEST, np.random.default_rng(1)
+    new = damages(24, rng)
+    warm = continued(classifier, *new)
+    assert warm.score(*test) > classifier.score(*test) - 0.02
+    assert warm.score(*damages(100, rng)) > 0.9
+    assert warm.model_.record.temperature == classifier.model_.record.temperature
+    monkeypatch.setattr(warm_start, "replay_rows", lambda *_: None)
+    assert continued(classifier, *new).score(*test) < classifier.score(*test) - 0.05
+
+
+def test_rows_that_an_absent_class_would_lose_to_another_are_refused(forty_topics):
+    classifier, (texts, labels) = forty_topics
+    own, others = ([text for text, label in zip(texts, labels, strict=True) if label == n][:20] for n in (3, 4))
+    with pytest.raises(TextCNNError, match="labelled 40 for '3', which has no rows here"):
+        continued(classifier, own, [40] * 20)
+    assert continued(classifier, own + others, [3] * 20 + [4] * 20).score(texts, labels) > 0.9
+
+
+def test_a_model_without_ngrams_needs_rows_of_its_classes():
+    with pytest.raises(TextCNNError, match="3 of the model's 3 classes, such as 'billing', have no rows"):
+        continued(fitted(ngrams=0), ["cracked screen"] * 9, ["damage"] * 9)
+
+
+def test_another_optimizer_gets_its_own_learning_rate():
+    warm = continued(fitted(preset="paper", epochs=40), *tickets(seed=2), optimizer="adam", epochs=3)
+    assert warm.model_.settings.learning_rate is None
+    assert warm.score(*TEST) > 0.95
+
+
+def test_a_second_channel_cannot_be_added(classifier):
+    with pytest.raises(TextCNNError, match="variant='multichannel'"):
+        continued(classifier, *tickets(), variant="multichannel")
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"login": 3.0}])
+def test_class_weights_survive_saving(class_weight, tmp_path):
+    fitted(class_weight=class_weight, epochs=1).save(tmp_path / "model")
+    assert load(tmp_path / "model").class_weight == class_weight
+
+
+def test_a_released_model_can_be_continued():
+    old = load(Path(__file__).with_name("released") / "format-1-label-noise.model")
+    assert continued(old, *tickets(60, seed=3)).score(*TEST) > 0.95

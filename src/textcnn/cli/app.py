@@ -2,7 +2,7 @@
 
 import typer
 
-from textcnn.cli import cv, embed, evaluate, explain, export, inspect, paper, predict, serve, train
+from textcnn.cli import compile, cv, embed, evaluate, explain, export, inspect, paper, predict, serve, suggest, train
 from textcnn.cli.options import SectionedCommand, with_groups
 
 app = typer.Typer(
@@ -13,5 +13,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (train, evaluate, predict, explain, embed, cv, inspect, export, serve, paper):
+for module in (train, evaluate, predict, explain, embed, cv, suggest, inspect, export, compile, serve, paper):
     app.command(cls=SectionedCommand)(with_groups(getattr(module, module.__name__.rpartition(".")[2])))

@@ -103,12 +103,9 @@ class Training:
         return [*(self.unlabelled or ()), *filter(None, [self.vectors])]
 
     def __post_init__(self) -> None:
-        self.settings(2, 0)  # A mistake shows before any data is read.
+        Settings.of(**self.given)  # A mistake shows before any data is read.
         if self.regression and self.class_weight:
             raise TextCNNError("--regression has no classes to weigh. Leave out --class-weight.")
-
-    def settings(self, classes: int, rows: int) -> Settings:
-        return Settings.of(classes=classes, rows=rows, **self.given)
 
 
 # The sections of `--help`, in order, after the verb's own options.

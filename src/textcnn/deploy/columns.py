@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from textcnn.data.arrays import from_numpy
 from textcnn.errors import TextCNNError
 from textcnn.heads import Decisions
 
@@ -13,19 +14,19 @@ def decision_columns(decisions: Decisions, names: pa.Array) -> dict[str, pa.Arra
     A regression model has only prediction, a number. `score` comes last, if one was asked for.
     """
     if decisions.value is not None:
-        return {"prediction": column_of(decisions.value, decisions.answered)}
+        return {"prediction": from_numpy(decisions.value, decisions.answered)}
     columns = {}
     for rank in range(decisions.best.shape[1]):
         suffix = f"_{rank + 1}" if rank else ""
-        columns[f"prediction{suffix}"] = names.take(column_of(decisions.best[:, rank], decisions.answered))
-        columns[f"confidence{suffix}"] = column_of(decisions.confidence[:, rank])
+        columns[f"prediction{suffix}"] = names.take(from_numpy(decisions.best[:, rank], decisions.answered))
+        columns[f"confidence{suffix}"] = from_numpy(decisions.confidence[:, rank])
     if decisions.chosen is not None:
         ends = np.append(0, decisions.chosen.sum(axis=1).cumsum()).astype(np.int32)
-        chosen = names.take(column_of(decisions.chosen.nonzero()[1]))
+        chosen = names.take(from_numpy(decisions.chosen.nonzero()[1]))
         ranked = {"prediction_1": columns["prediction"]} if decisions.best.shape[1] > 1 else {}
-        columns |= {"prediction": pa.ListArray.from_arrays(column_of(ends), chosen), **ranked}
+        columns |= {"prediction": pa.ListArray.from_arrays(from_numpy(ends), chosen), **ranked}
     if decisions.score is not None:
-        columns["score"] = column_of(decisions.score, ~np.isnan(decisions.score))
+        columns["score"] = from_numpy(decisions.score, ~np.isnan(decisions.score))
     return columns
 
 
@@ -35,10 +36,3 @@ def reaching(decisions: Decisions, min_score: float) -> np.ndarray:
     if scores is None:
         raise TextCNNError("A minimum score needs a label to score, unless the model is a regression. Name one.")
     return (scores >= scores.dtype.type(min_score)) & (decisions.answered | (decisions.value is None))
-
-
-def column_of(numbers: np.ndarray, present: np.ndarray | None = None) -> pa.Array:
-    """What `pa.array` would give, without the import of pandas that it sets off."""
-    valid = None if present is None or present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
-    buffers = [valid, pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)

@@ -59,12 +59,11 @@ def onnx_model(model: Model) -> ModelProto:
         found = _ngrams_found(g, model.ngrams, digits, starts, gap)
         logits = _add_ngram_scores(g, logits, model.ngrams, weights.classes, found, g.Sqrt(sizes))
     probabilities = _probabilities(g, model, _damped(g, model, logits, digits, sizes))
-    if isinstance(model.head, Score):
-        g.MatMul(probabilities, np.array(model.head.bins, np.float32))
     shape: list[Any]
-    output, shape = (
-        ("score", ["batch"]) if isinstance(model.head, Score) else ("probabilities", ["batch", weights.classes])
-    )
+    output, shape = "probabilities", ["batch", weights.classes]
+    if isinstance(model.head, Score):
+        output, shape = "score", ["batch"]
+        g.MatMul(probabilities, np.array(model.head.bins, np.float32))
     g.proto.node[-1].output[0] = output
 
     for name in ("input_ids", "attention_mask"):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from textcnn._utils.locks import cached_property, fork_safe_lock
+from textcnn._utils.locks import cached_property, import_lock
 from textcnn.backends import Scorer, open_scorer
 from textcnn.backends.precision import Precision, Quantization, sixteen_bits
 from textcnn.errors import TextCNNError
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _BLOCK_LOGITS = 1 << 23  # With many classes, this is what limits the texts in a block.
-_opening = fork_safe_lock()  # Opening a scorer imports its backend, and a child forked during an import would hang.
 
 
 @dataclass(frozen=True)
@@ -77,10 +76,6 @@ class Model:
         return {name: value for name, value in vars(self).items() if name != "_ngram_scorer"} | {"_scorers": {}}
 
     @property
-    def link(self) -> Any:
-        return self.head
-
-    @property
     def thresholds(self) -> np.ndarray | None:
         """Multi-label only, float32 (classes,): the probability that gives each label."""
         return np.full(len(self.labels), self.head.thresholds, np.float32) if isinstance(self.head, Sigmoid) else None
@@ -104,7 +99,7 @@ class Model:
     def scorer(self, device: str = "cpu") -> Scorer:
         if device not in self._scorers:
             precision = self._precision()
-            with _opening:
+            with import_lock:  # This imports the backend, and a child forked in the middle of that would hang.
                 self._scorers.setdefault(device, open_scorer(self.weights, device, precision))
         return self._scorers[device]
 

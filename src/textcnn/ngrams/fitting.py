@@ -23,7 +23,8 @@ MAX_BYTES = 3_000_000  # in the model file; the commonest n-grams are kept
 class NgramFitter:
     """Which n-grams each row holds, from which the weights for any subset of the rows follow quickly.
 
-    Rows with the same entry in `sources` are copies or parts of one text. An n-gram needs two texts to get a weight.
+    Rows with the same entry in `sources` are copies or parts of one text. An n-gram needs two texts to get a weight,
+    and rows beyond the end of `sources` do not count for that.
     """
 
     def __init__(
@@ -39,13 +40,14 @@ class NgramFitter:
         self._values = np.maximum(sample.tokens.lengths, 1) ** -0.5
         doublings = np.log2(max(len(sample.tokens.ids) / len(sample) / LONG_TEXT, 1))
         self._word_share = min(WORD_SHARES[0] * doublings, WORD_SHARES[1])
-        self._sources, self._classes, self._seed = sources[self._rows], classes, rng.integers(2**32)
+        self._sources, self._classes, self._seed = sources, classes, rng.integers(2**32)
 
     def fit(self, counted: np.ndarray) -> Ngrams:
         """From the rows marked in `counted`."""
         chosen = np.flatnonzero(counted[self._rows])
         rows, values = self._examples.take(chosen), self._values[chosen]
-        usable = rows.tokens.shared(self._sources[chosen], len(self._keys))
+        sources = self._sources[(numbers := self._rows[chosen])[numbers < len(self._sources)]]
+        usable = rows.tokens.span(0, len(sources)).shared(sources, len(self._keys))
         counts = Counts(rows, usable, self._classes, np.random.default_rng(self._seed))
         ratios = counts.lift() if rows.multi_label else counts.naive_bayes(values)
         kept = _best_of_each(counts.ngram, ratios, MAX_CANDIDATES)

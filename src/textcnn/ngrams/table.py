@@ -33,10 +33,6 @@ class Ngrams:
         if (np.diff(self.keys, prepend=0) <= 0).any() or not np.isfinite(self.scale):
             raise ValueError("The n-grams' keys must be positive and rise, and their scale must be finite.")
 
-    @property
-    def votes(self) -> np.ndarray:
-        return self.weights
-
     def times(self, factor: float) -> "Ngrams":
         return replace(self, scale=self.scale * factor)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from textcnn._utils.locks import import_lock
 from textcnn._utils.threads import map_in_threads, thread_count
 from textcnn.errors import TextCNNError
 
@@ -27,7 +28,8 @@ def as_texts(texts: Any, first_row: int = 0) -> pa.LargeStringArray:
         texts = _one_column(texts)
     if isinstance(texts, list):
         try:
-            texts = pa.array(texts, pa.large_string(), from_pandas=True)
+            with import_lock:  # The first call imports pandas, and a child forked in the middle of that would hang.
+                texts = pa.array(texts, pa.large_string(), from_pandas=True)
         except (pa.ArrowException, UnicodeError):
             texts = pa.array([_repaired(text, row) for row, text in enumerate(texts, first_row)], pa.large_string())
     return texts.fill_null("") if texts.null_count else texts

@@ -11,7 +11,7 @@ from textcnn._utils.locks import cached_property
 from textcnn.errors import TextCNNError
 from textcnn.targets import Labels, Targets, as_scores, as_targets
 from textcnn.text.strings import as_texts
-from textcnn.training.splits import duplicate_groups
+from textcnn.training.copies import duplicate_groups
 from textcnn.training.weighting import row_weights
 
 

@@ -19,6 +19,7 @@ from textcnn.targets import is_among
 from textcnn.training.augmentation import with_typos
 from textcnn.training.calibration import Calibration, HeldOut, calibration_for
 from textcnn.training.dataset import TrainingRows
+from textcnn.training.familiarity import familiarity_of
 from textcnn.training.holdout import dev_splits
 from textcnn.training.initial import new_model, seeded_embedding
 from textcnn.training.loop import Job
@@ -44,14 +45,15 @@ class Trained:
 
     model: Model
     held_out: HeldOut | None
-    earlier: Calibration  # The typical one, or that of a warm start's model.
+    earlier: Calibration  # The typical one, or that of a warm start's model,
+    min_dev_rows: float  # which is kept if there are fewer held-out rows than this.
     interrupted: bool = False
 
     def calibrated(self, held_out: HeldOut | None, job: Job) -> Model:
         """Raises `Interrupted`, with the model, after a Ctrl-C here or in training."""
         calibration, interrupted = self.earlier, self.interrupted
         try:
-            if held_out and len(held_out) >= calibration.rows / 4:  # Far fewer rows would make a worse job of it.
+            if held_out and len(held_out) >= self.min_dev_rows:
                 calibration = calibration_for(held_out)
         except KeyboardInterrupt:
             interrupted = True
@@ -67,8 +69,7 @@ def settings_for(rows: TrainingRows, given: dict[str, Any], start: Model | None 
     """The `given` settings that are not None. The others are the preset's for these rows, or those of `start`."""
     if start:
         return continued_settings(start, given)
-    classes = 2 if rows.targets.values is not None else len(rows.targets.labels)
-    return Settings.of(classes=classes, rows=len(rows), **given)
+    return Settings.of(classes=rows.targets.labels.classes, rows=len(rows), **given)
 
 
 def fit(
@@ -107,6 +108,10 @@ def train_model(
     examples = replace(examples, row_weights=(examples.row_weights * initial.row_scales).astype(np.float32))
     if not len(examples.tokens.ids):
         raise TextCNNError("Every text is empty, so there is nothing to learn from. Is it the right column?")
+    familiarity = familiarity_of(
+        embedding.tokenizer, examples.tokens, rows.targets.rows, np.random.default_rng(job.seed)
+    )
+    familiarity = initial.familiarity_after(familiarity, len(rows))
 
     # Split: each run trains on some rows and is checked on others. The last run gives the model.
     splits = [] if dev else dev_splits(rows, settings, rng)
@@ -122,8 +127,10 @@ def train_model(
         runs.append(Run(everything, checked_on, np.random.default_rng(seeds[0]) if splits else rng))
 
     # Train the network.
+    if replay := initial.replay:
+        copies = [Examples.join([each, replay]) for each in copies]
+        runs = [replace(run, kept=np.append(run.kept, np.ones(len(replay), bool))) for run in runs]
     schedule = adapted(settings, int(runs[0].kept.sum()), initial.rate_scale)
-    job.note("Training on %s rows.", f"{len(rows):,}")
     outcomes = train_runs(initial.weights, Examples.join(copies), len(copies), runs, schedule, job)
     first, last, interrupted = outcomes[0], outcomes[-1], outcomes[0].interrupted
     checked = [(run, outcome) for run, outcome in zip(runs, outcomes, strict=False) if run.dev]
@@ -132,8 +139,8 @@ def train_model(
     ngrams, scores = None, [np.zeros_like(outcome.dev_logits) for _, outcome in checked]
     try:
         if settings.ngrams and embedding.tokenizer.size < 2**ID_BITS:
-            fitter = NgramFitter(examples, rows.distinct, initial.weights.classes, settings.ngrams, rng)
-            subsets = [run.kept for run, _ in checked if not dev] + [everything]
+            fitter = NgramFitter(copies[0], rows.distinct, initial.weights.classes, settings.ngrams, rng)
+            subsets = [run.kept for run, _ in checked if not dev] + [np.ones(len(copies[0]), bool)]
             tables = map_in_threads(lambda subset: initial.joined(fitter.fit(subset)), subsets, job.n_jobs)
             for table, own, (run, _) in zip(tables, scores, checked, strict=False):
                 NgramScorer(table, own.shape[1]).add_to(own, run.dev.tokens)  # type: ignore[union-attr]
@@ -148,13 +155,14 @@ def train_model(
     )  # fmt: skip
     model = Model(
         embedding.tokenizer, weights, rows.targets.labels, settings, record, ngrams, initial.calibration.head,
-        initial.origins_after(weights, last.tokens),
+        initial.origins_after(weights, last.tokens), familiarity=familiarity,
     )  # fmt: skip
     parts = [
         HeldOut(outcome.dev_logits, own, held.targets, held.weights)  # type: ignore[arg-type]
         for (_, outcome), own, held in zip(checked, scores, dev_rows, strict=False)
     ]
-    return Trained(model, HeldOut.join(parts) if parts else None, initial.calibration, interrupted)
+    held_out = HeldOut.join(parts) if parts else None
+    return Trained(model, held_out, initial.calibration, initial.min_dev_rows, interrupted)
 
 
 def _examples(rows: TrainingRows, embedding: Embedding, settings: Settings, job: Job) -> Examples:

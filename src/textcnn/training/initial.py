@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from textcnn.backends import Examples
 from textcnn.heads import head_for
 from textcnn.model.model import Origins
 from textcnn.ngrams.fitting import merged
 from textcnn.ngrams.table import Ngrams
 from textcnn.settings import Settings
 from textcnn.training.calibration import Calibration
+from textcnn.training.copies import duplicate_groups
 from textcnn.training.dataset import TrainingRows
 from textcnn.training.loop import Job
 from textcnn.training.recipe import starting_weights
-from textcnn.training.splits import duplicate_groups
 from textcnn.vectors.embedding import Embedding, embedding_for
 from textcnn.weights import Weights
 
@@ -25,10 +26,12 @@ class Initial:
 
     embedding: Embedding
     weights: Weights
-    calibration: Calibration  # Kept unless there are enough dev rows to do better.
+    calibration: Calibration
+    min_dev_rows: float = 1  # With fewer, that calibration is kept.
     rows: int = 0  # Those that it has learned from.
     rate_scale: float = 1.0
     row_scales: np.ndarray | float = 1.0  # The rows' weights in training are multiplied by these.
+    replay: Examples | None = None  # Trained on beside the rows, in every run.
     ngrams: Ngrams | None = None  # Uncalibrated. New weights join them,
     ngram_scales: np.ndarray | None = None  # each multiplied by its class's entry here.
     origins: Origins | None = None
@@ -38,6 +41,14 @@ class Initial:
         if self.ngrams is None or self.ngram_scales is None:
             return ngrams
         return merged(ngrams, self.ngram_scales, self.ngrams, self.calibration.head.multi_label)
+
+    def familiarity_after(self, new: np.ndarray, rows: int) -> np.ndarray:
+        """What was familiar stays so. If the earlier model kept no record of that, fewer rows cannot make one."""
+        if self.familiarity is None or (len(self.familiarity) == 1 and rows >= self.rows):
+            return new
+        if len(self.familiarity) == 1:
+            return self.familiarity
+        return np.maximum(new, np.pad(self.familiarity, (0, len(new) - len(self.familiarity)), constant_values=-127))
 
     def origins_after(self, trained: Weights, tokens: np.ndarray) -> Origins:
         """The earliest values of the vectors that have moved."""

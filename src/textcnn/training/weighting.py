@@ -13,7 +13,7 @@ import numpy as np
 from textcnn.errors import TextCNNError
 from textcnn.targets import Targets
 
-LINEAR_RANGE = 5  # A weight counts in full up to this many times the usual one, and by its logarithm beyond.
+LINEAR_RANGE = 20  # A weight counts in full up to this many times the usual one, and by its logarithm beyond.
 _SMALLEST = 1e-12  # Of the largest weight. It keeps all sums within float32.
 
 

@@ -105,8 +105,6 @@ class CpuScorer:
         starts = tokens.offsets[:-1] + self._shape.gap * np.arange(1, len(tokens) + 1)
         return self._unpadded(pooled, len(tokens)), self._unpadded(places, len(tokens)) - starts[:, None]
 
-    winners = argmax
-
     def _unpadded(self, flat: np.ndarray, texts: int) -> np.ndarray:
         return layout.unpad_features(flat.reshape(-1, len(self._head[0]))[:texts], self._shape)
 
