@@ -43,13 +43,6 @@ class Ngrams:
         classes[held], weights[held] = self.classes.ids, self.weights
         return classes, weights
 
-    def find(self, keys: np.ndarray) -> np.ndarray:
-        """Each key's number, or -1."""
-        if not len(self.keys):
-            return np.full_like(keys, -1)
-        places = np.searchsorted(self.keys, keys)
-        return np.where(self.keys.take(places, mode="clip") == keys, places, -1)
-
 
 def keys_in(tokens: Ragged, longest: int = MAX_NGRAM) -> np.ndarray:
     """int64 (longest, tokens): the key of the 1-gram, 2-gram... that ends at each token.
