@@ -11,6 +11,7 @@ from llvmlite import binding
 from textcnn._utils import jit, kernel_cache
 from textcnn.errors import TextCNNError
 from textcnn.explain.explanation import explain
+from textcnn.explain.phrases import strongest_phrases
 from textcnn.model import Model, load_model
 
 _AVX2 = "avx2 bmi bmi2 f16c fma lzcnt movbe popcnt"
@@ -51,9 +52,9 @@ def _can_run(features: str) -> bool:
 
 
 def _use(model: Model) -> None:
-    for texts in ([_SAMPLE], [_SAMPLE, ""] * 20):
+    for texts in ([_SAMPLE], [_SAMPLE, ""] * 20, ["a long text " * 2000]):
         model.predict(texts, n_jobs=1)
-        model.decide(texts, n_jobs=1)
+        strongest_phrases(model, texts, model.decide(texts, n_jobs=1))
         model.embed(texts, n_jobs=1)
     explain(model, _SAMPLE)
 

@@ -93,6 +93,7 @@ class Explained(TypedDict):
     logit: float
     bias: float
     probability: float | None
+    value: NotRequired[Annotated[float, Field(description="What a regression model predicts. It is also `logit`.")]]
     spans: list[Span]
     pieces: list[Piece]
     truncated_at: Annotated[int | None, Field(description="The first character that `max_length` left unread.")]
