@@ -9,9 +9,11 @@ import sys
 
 import numpy as np
 import pytest
-from support import SMALL, textcnn, tickets, write_csv
+from support import FILLER, SMALL, textcnn, tickets, write_csv
+from typer.testing import CliRunner
 
 from textcnn import TextCNNClassifier, load
+from textcnn.cli.app import app
 
 QUICK = ("--variant", "rand", "--embedding-dim", 16, "--num-filters", 12)
 COMMAND = [sys.executable, "-m", "textcnn"]
@@ -29,6 +31,8 @@ def rows_of(output):
 def test_train_evaluate_and_predict_match_python(data, classifier, tmp_path):
     trained = textcnn("train", data, "-o", tmp_path / "model", *QUICK)
     assert trained.stdout == ""
+    assert "Read 240 rows. 3 classes" in trained.stderr
+    assert len(trained.stderr.splitlines()) < 8
     texts, labels = tickets(50, seed=1)
     assert np.array_equal(load(tmp_path / "model").predict_proba(texts), classifier.predict_proba(texts))
     test = write_csv(
@@ -108,7 +112,11 @@ def test_training_goes_on_from_a_model_with_integer_labels_and_with_dev_rows(tmp
     texts, labels = tickets()
     numbers = np.unique(labels, return_inverse=True)[1].tolist()
     TextCNNClassifier(**SMALL).fit(texts, numbers).save(tmp_path / "old")
-    more = write_csv(tmp_path / "more.csv", texts[:30] + ["cracked screen"] * 9, numbers[:30] + ["damage"] * 9)
+    more = write_csv(
+        tmp_path / "more.csv",
+        texts[:30] + [f"cracked screen {word}" for word in FILLER[:9]],
+        numbers[:30] + ["damage"] * 9,
+    )
     textcnn("train", more, "--from", tmp_path / "old", "--dev", more, "-o", tmp_path / "new")
     assert load(tmp_path / "new").predict(["password", "cracked"]).tolist() == [1, "damage"]
 
@@ -138,10 +146,12 @@ def test_ctrl_c_saves_the_best_epoch_beside_the_old_model(data, model_path, tmp_
 
 
 def test_mistakes_end_in_one_plain_message_before_any_training(data, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("keep me")
     for arguments, message in [
         (("train", data, "-o", tmp_path / "absent" / "model", *QUICK), "Cannot write"),
         (("train", data, "-o", data, *QUICK), "part of the input"),
         (("train", data, "-o", tmp_path / "model", "--filter-widths", "3,x"), "--filter-widths"),
+        (("train", data, "-o", notes, *QUICK), "not a textcnn model, so it is not replaced"),
         (("predict", data, data), "not a textcnn model"),
     ]:
         lines = textcnn(*arguments, ok=False).stderr.splitlines()
@@ -157,3 +167,9 @@ def test_kernels_are_cached_privately_even_when_the_cache_folder_cannot_be_made(
     assert "Compiling" not in second.stderr
     assert first.stdout == second.stdout
     assert [folder.stat().st_mode & 0o777 for folder in tmp_path.glob("textcnn-kernels-*")] == [0o700]
+
+
+def test_help_lists_the_everyday_options_first():
+    text = CliRunner().invoke(app, ["train", "--help"]).output
+    marks = ["--output", "--teacher", "Reading files:", "--label", "The network:", "--num-filters", "Optimisation:"]
+    assert sorted(marks, key=text.index) == marks

@@ -10,13 +10,14 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support import FILLER, fitted, textcnn, tickets, with_positive_biases
+from support import FILLER, SMALL, fitted, textcnn, tickets, with_positive_biases
 from tokenizers import Tokenizer
 
-from textcnn import TextCNNError
+from textcnn import TextCNNError, TextCNNRegressor
 from textcnn.deploy import onnx_graph
 from textcnn.deploy.onnx_export import FILES, export_onnx
 from textcnn.heads import Sigmoid, Softmax
+from textcnn.heads.base import ALL_FAMILIAR
 from textcnn.model import load_model
 from textcnn.model.file import fingerprint
 from textcnn.model.quantization import quantized
@@ -27,7 +28,7 @@ MIXED = ["", "refund", "the parcel", " \n", "Zzz 😀 [PAD]", "환불 please", "
 BATCHES = [[""], ["", ""], ["refund"], ["my invoice", "a"], TEXTS, MIXED]
 
 
-def exported(model, folder):
+def exported(model, folder, output="probabilities"):
     """A function from texts to probabilities, which uses only the folder."""
     export_onnx(model, folder)
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
@@ -39,7 +40,7 @@ def exported(model, folder):
             tokenizer.enable_padding(**padding)
         batch = tokenizer.encode_batch(texts)
         ids, mask = (np.array([getattr(text, name) for text in batch], np.int64) for name in ("ids", "attention_mask"))
-        return session.run(["probabilities"], {"input_ids": ids, "attention_mask": mask})[0]
+        return session.run([output], {"input_ids": ids, "attention_mask": mask})[0]
 
     return run
 
@@ -167,3 +168,19 @@ def test_int8_writes_a_model_with_the_same_labels(classifier, model_path, tmp_pa
     textcnn("export", model_path, "-o", tmp_path / "small.textcnn", "--int8")
     small = load_model(tmp_path / "small.textcnn")
     assert small.quantization and small.predict(TEXTS).tolist() == classifier.predict(TEXTS).tolist()
+
+
+def test_unreadable_text_is_damped_alike(classifier, tmp_path):
+    texts = ["xqzj vkwp", "xqzj refund vkwp", "zzq my refund", "привет"]
+    expected = classifier.predict_proba(texts)
+    np.testing.assert_allclose(exported(classifier.model_, tmp_path)(texts), expected, atol=1e-3)
+    assert abs(replace(classifier.model_, familiarity=ALL_FAMILIAR).probabilities(texts) - expected).max() > 0.3
+
+
+def test_a_regression_model_gives_its_scores(tmp_path):
+    texts, labels = tickets()
+    regressor = TextCNNRegressor(**SMALL).fit(texts, list(map(len, labels)))
+    np.testing.assert_allclose(
+        exported(regressor.model_, tmp_path, "score")(MIXED), regressor.predict(MIXED), atol=5e-3
+    )
+    assert json.loads((tmp_path / "labels.json").read_text())["regression"]

@@ -218,3 +218,12 @@ def test_running_out_of_memory_names_the_batch_size(monkeypatch):
         trained("torch-cpu", network(), examples(), batch_size=17)
     with pytest.raises(TextCNNError, match=r"out of memory.*30 texts"):
         open_scorer(network(), "torch-cpu").logits(examples().tokens)
+
+
+@on_each_device
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_soft_labels_take_the_same_steps(device, multi_label):
+    rows = examples()
+    shares = np.random.default_rng(3).dirichlet(np.ones(CLASSES), len(rows)).astype(np.float32).ravel()
+    labels = Ragged.from_lists([range(CLASSES)] * len(rows))
+    assert_same_steps(device, network(), replace(rows, labels=labels, shares=shares, multi_label=multi_label))

@@ -12,8 +12,17 @@ from support import fitted, tickets, with_positive_biases
 from textcnn import TextCNNClassifier, TextCNNError, load
 from textcnn.nn import Encoder, TextCNN, padded_ids
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS
+from textcnn.text.strings import as_texts
 
-TEXTS = [*tickets(20, seed=5)[0], "", "refund", "qqq zzz", "환불 qqq parcel the", "my parcel is why " * 30]
+TEXTS = [
+    *tickets(20, seed=5)[0],
+    "",
+    "refund",
+    "qqq zzz",
+    "xqzj refund vkwp",
+    "환불 qqq parcel the",
+    "my parcel is why " * 30,
+]
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +102,7 @@ def test_a_model_converts_and_comes_back(request, name, variant):
     layer = TextCNN.from_model(model)
     assert torch.equal(state, torch.get_rng_state())
     assert layer.votes is not None
+    assert model.evidence(model.tokenizer.encode(as_texts(["qqq zzz"]))) < 1
     assert_same_probabilities(layer, model)
     features = layer.features(*padded_ids(model, TEXTS)).detach()
     np.testing.assert_allclose(features, model.embed(TEXTS, device="torch-cpu"), atol=1e-5)
@@ -108,7 +118,7 @@ def test_the_paper_preset_and_max_length_convert():
     assert_same_probabilities(TextCNN.from_model(classifier), classifier.model_)
 
 
-def test_votes_ignore_padding_wherever_it_lies(classifier):
+def test_ngram_scores_ignore_padding_wherever_it_lies(classifier):
     layer, (ids, mask) = TextCNN.from_model(classifier), padded_ids(classifier, TEXTS)
     spaced = torch.stack([torch.full_like(ids, -100), ids.masked_fill(~mask, 10**6)], 2).flatten(1).int()
     torch.testing.assert_close(layer(spaced, torch.stack([mask & False, mask], 2).flatten(1)), layer(ids, mask))

@@ -76,7 +76,7 @@ def onnx_model(model: Model) -> ModelProto:
 
 def _damped(g: _Graph, model: Model, logits: str, digits: str, sizes: str) -> str:
     """As `Head.damped`, by each text's evidence."""
-    table = np.append(np.int8(0), np.broadcast_to(model.familiarity, model.tokenizer.size))  # Digit 0 is padding.
+    table = np.pad(model.familiarity.take(np.arange(model.tokenizer.size), mode="clip"), (1, 0))  # 0 is padding.
     total = g.ReduceSum(g.Gather(g.Cast(table, to=TensorProto.FLOAT), digits), [1])
     evidence = g.Clip(g.Div(total, g.Mul(sizes, np.float32(FAMILIARITY_UNIT))), np.float32(MIN_EVIDENCE), np.float32(1))
     return g.Add(g.Mul(g.Sub(np.float32(1), evidence), np.float32(model.head.neutral_logit)), g.Mul(logits, evidence))

@@ -60,8 +60,8 @@ class Model:
             raise ValueError("The weights do not match the vocabulary or the labels.")
         if type(self.head) is not type(head_for(self.labels)):
             raise ValueError("The head does not match the labels.")
-        if self.familiarity.dtype != np.int8 or self.familiarity.shape not in ((1,), (self.tokenizer.size,)):
-            raise ValueError("The tokens' familiarity does not match the vocabulary.")
+        if self.familiarity.dtype != np.int8 or self.familiarity.ndim != 1 or not len(self.familiarity):
+            raise ValueError("The tokens' familiarity must be a row of bytes.")
         self.head.check(weights.classes)
         if self.ngrams:
             self.ngrams.check(weights.classes)

@@ -48,7 +48,7 @@ class Initial:
             return new
         if len(self.familiarity) == 1:
             return self.familiarity
-        return np.maximum(new, np.pad(self.familiarity, (0, len(new) - len(self.familiarity)), constant_values=-127))
+        return np.maximum(new, np.append(self.familiarity, new[len(self.familiarity) :])[: len(new)])
 
     def origins_after(self, trained: Weights, tokens: np.ndarray) -> Origins:
         """The earliest values of the vectors that have moved."""
