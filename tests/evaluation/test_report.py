@@ -75,7 +75,7 @@ def test_markup_shows_as_typed(classifier, model_path, write, visit):
     assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 3
     mistakes = page.locator("#mistakes li > p:first-child").all_inner_texts()
     assert sorted(mistakes) == sorted([text, "locked", "my parcel", "(no text)"]) and mistakes[-1] == "(no text)"
-    assert "refund" in page.locator("#mistakes li mark").all_inner_texts()
+    assert "parcel" in page.locator("#mistakes li mark").all_inner_texts()
     assert page.locator("#pairs tr").nth(1).locator("td").all_inner_texts()[:4] == ["login", odd, "2", "66.7%"]
     for table in ("#classes", "#slices", "#models"):
         assert odd in page.locator(f"{table} td").all_inner_texts()

@@ -107,7 +107,7 @@ def _print_facts(facts: dict[str, Any]) -> None:
         "vectors": f"{facts['vectors']}{covering}; {facts['vocabulary']:,} tokens",
         "n-grams": f"{facts['voting_ngrams']:,} with weights, beside the network",
         "trained on": f"{facts['rows']:,} rows, {facts['dev_rows']:,} dev rows, seed {facts['seed']}",
-        **_teaching(facts["teaching"]),
+        **_teaching(facts),
         "temperature": f"{facts['temperature']:.2f}",
     }
     if facts["regression"]:
@@ -140,8 +140,16 @@ def _print_facts(facts: dict[str, Any]) -> None:
     print_table(["epoch", "loss", "dev score", ""], epochs, left=0)
 
 
-def _teaching(record: dict[str, Any]) -> dict[str, str]:
-    return {name.replace("_", " "): str(value) for name, value in record.items()}
+def _teaching(facts: dict[str, Any]) -> dict[str, str]:
+    if not (record := facts["teaching"]):
+        return {}
+    sources = {"unlabelled_rows": "unlabelled rows", "spans": "spans of the labelled texts"}
+    texts = " and ".join(f"{record[key]:,} {name}" for key, name in sources.items() if record.get(key))
+    how = f"{record.get('teacher') or 'self-training'}, on {texts}"
+    if record.get("class_names_only"):
+        how += ", from the class names alone"
+        how += "" if facts["dev_rows"] else "; its confidence has not been checked against real labels"
+    return {"taught by": how if record.get("used") else f"the labels alone, which did better than {how}"}
 
 
 def _print_filters(filters: list[dict[str, Any]], serves: str) -> None:

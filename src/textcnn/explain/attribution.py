@@ -7,6 +7,7 @@ alike gets no credit. A regression model's output is its score, which is not lin
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from textcnn.text.strings import as_texts, blocks_of
 HIGHER, LOWER = 0, 1
 DIRECTIONS = ("higher", "lower")
 _QUADRATURE = np.polynomial.legendre.leggauss(16)
+_ngram_tables: WeakKeyDictionary[Model, np.ndarray] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -99,8 +101,14 @@ def _sums(model: Model, tokens: Ragged, classes: np.ndarray) -> np.ndarray:
     features, starts, widths = winning_windows(model, tokens)
     kernels.add_windows(np.multiply(output, features, output), starts, widths, tokens.offsets, sums)
     if ngrams := model.ngrams:
-        table = ngrams.keys, ngrams.classes.offsets, ngrams.classes.ids, ngrams.weights, float(ngrams.scale)
-        kernels.add_ngrams(*table, tokens.ids, tokens.offsets, own, common, np.zeros(len(ngrams.keys), np.int32), sums)
+        if model not in _ngram_tables:
+            kernels.fill(table := np.full(2 ** (4 * len(ngrams.keys)).bit_length(), -1, np.int32), ngrams.keys)
+            _ngram_tables[model] = table
+        entries = ngrams.classes.offsets, ngrams.classes.ids, ngrams.weights, float(ngrams.scale)
+        seen, credit = np.zeros(len(ngrams.keys), np.int32), np.empty(weights.classes)
+        kernels.add_ngrams(
+            _ngram_tables[model], ngrams.keys, *entries, tokens.ids, tokens.offsets, own, common, seen, credit, sums
+        )
     return sums
 
 
