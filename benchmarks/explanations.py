@@ -1,6 +1,6 @@
 """Do explanations, suspects and the report do their jobs?
 
-python benchmarks/explanations.py [deletion] [flips] [report]
+python benchmarks/explanations.py [deletion] [flips] [commands] [copies]
 """
 
 import re
@@ -14,13 +14,17 @@ import corpora
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from timing import TEXTCNN, best_of, run, run_sections
+from scale import measured
+from timing import TEXTCNN, best_of, row, run, run_sections
 
 from textcnn.evaluation.cross_validation import cross_validate
+from textcnn.evaluation.folds import folds_of
 from textcnn.evaluation.label_issues import suspects_among
 from textcnn.explain.explanation import explanations
 from textcnn.model import save_model
 from textcnn.settings import Settings
+from textcnn.text.strings import as_texts
+from textcnn.training.copies import duplicate_groups, near_copy_groups
 from textcnn.training.dataset import training_rows
 from textcnn.training.fit import fit
 from textcnn.training.loop import Job
@@ -65,29 +69,56 @@ def flips():
     flipped = rng.choice(len(labels), len(labels) // 20, replace=False)
     labels[flipped] = (labels[flipped] + rng.integers(1, len(names), len(flipped))) % len(names)
     rows = training_rows(split.train_texts, names[labels].tolist())
-    suspects = suspects_among(rows.texts, cross_validate(rows, Settings(), 5, Job()), np.arange(len(rows)))["row"]
+    result = cross_validate(rows, Settings(), folds_of(rows, 5, 0), Job())
+    suspects = suspects_among(rows, result, np.arange(len(rows)))["row"]
     for percent in (5, 10):
         found = np.isin(flipped, suspects[: len(rows) * percent // 100]).mean()
         print(f"banking77: {found:.1%} of {len(flipped)} flips are in the top {percent}% of rows")
 
 
-def report():
-    """Whole commands on 100,000 distinct rows: banking77's test texts, each with a random training word added."""
+def many_rows(path, count):
+    """Distinct rows: banking77's test texts, each with a random training word added."""
     split, rng = corpora.load("banking77"), np.random.default_rng(0)
     words = sorted(set(re.findall(r"[a-z]+", " ".join(split.train_texts))))
-    rows, extras = np.divmod(rng.choice(len(split.test_texts) * len(words), 100_000, replace=False), len(words))
-    texts = [f"{split.test_texts[row]} {words[extra]}" for row, extra in zip(rows, extras, strict=True)]
+    picks, extras = np.divmod(rng.choice(len(split.test_texts) * len(words), count, replace=False), len(words))
+    texts = [f"{split.test_texts[pick]} {words[extra]}" for pick, extra in zip(picks, extras, strict=True)]
+    pyarrow.csv.write_csv(pa.table({"text": texts, "label": np.array(split.test_labels)[picks]}), path)
+
+
+def one_long_text(path):
+    """Film reviews, joined and repeated up to 9 MB."""
+    text = " ".join(corpora.load("movie-reviews").train_texts)
+    pyarrow.csv.write_csv(pa.table({"text": [(2 * text)[:9_000_000]]}), path)
+
+
+def commands():
+    """Whole commands, with and without the option."""
     with tempfile.TemporaryDirectory() as folder:
         model, data, page = (Path(folder, name) for name in ("bank.textcnn", "rows.csv", "report.html"))
         save_model(trained("banking77"), model)
-        pyarrow.csv.write_csv(pa.table({"text": texts, "label": np.array(split.test_labels)[rows]}), data)
-        for command, options in (("evaluate", ["--report", page]), ("predict", ["--explain"])):
+        row("Command", "Data", "Time and peak memory", "Times as long as without the option")
+        row("---", "---", "--:", "--:")
+        for verb, options, name, write in (
+            ("evaluate", ["--report", page], "100,000 rows", partial(many_rows, count=100_000)),
+            ("predict", ["--explain"], "100,000 rows", partial(many_rows, count=100_000)),
+            ("predict", ["--explain"], "1,000,000 rows", partial(many_rows, count=1_000_000)),
+            ("predict", ["--explain"], "One text of 9 MB", one_long_text),
+        ):
+            write(data)
+            command = TEXTCNN, verb, model, data
             # The first run may compile kernels or list fonts.
-            verb = partial(run, TEXTCNN, command, model, data)
-            longer, plain = best_of(2, longer=partial(verb, *options), plain=verb).values()
-            print(f"{command} {options[0]}: {longer:.1f} s, {longer / plain:.1f} times the {plain:.1f} s without it")
+            longer, plain = best_of(2, longer=partial(run, *command, *options), plain=partial(run, *command)).values()
+            row(f"`{verb} {options[0]}`", name, measured(*command, *options), f"{longer / plain:.1f}")
         print(f"The report has {page.stat().st_size / 1e6:.2f} MB")
 
 
+def copies():
+    """How many distinct training texts count as near-copies of an earlier one."""
+    for name in ("mr", "ag-news", "nsmc", "thucnews", "banking77", "trec", "sms-spam"):
+        exact = duplicate_groups(texts := as_texts(corpora.load(name).train_texts))
+        sizes = np.bincount(near_copy_groups(texts, exact)[np.unique(exact, return_index=True)[1]])
+        print(f"{name}: {1 - len(sizes) / sizes.sum():.1%} of the texts; the largest group has {sizes.max()}")
+
+
 if __name__ == "__main__":
-    run_sections(deletion, flips, report)
+    run_sections(deletion, flips, commands, copies)

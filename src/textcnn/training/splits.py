@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from textcnn.data.arrays import as_text
 from textcnn.targets import Targets
-from textcnn.training.copies import duplicate_groups  # noqa: F401
 
 _MAX_DEV_RATE = 0.5  # Of the groups that are small enough to be dev rows.
 
