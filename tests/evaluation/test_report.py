@@ -66,7 +66,7 @@ def large(write):
 
 def test_markup_shows_as_typed(classifier, model_path, write, visit):
     odd = '"><img src=x>&amp;{{ 1 }}$x^$ 환불'
-    text = f"</span><script>document.title = 1</script> my refund  invoice was charged {odd}"
+    text = f"</span><script>document.title = 1</script> {odd}" + "  my refund" * 20
     model = replace(classifier.model_, labels=Labels((odd, "login", "shipping")))
     texts, labels = [text, text, "parcel", "", "locked", "my parcel"], ["login", "login", "shipping", "login", odd, odd]
     page = visit(write(model, texts, labels, "--by", odd, "--against", model_path, name=odd, **{odd: [odd] * 6}))
