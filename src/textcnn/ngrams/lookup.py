@@ -1,8 +1,11 @@
 """Adding the n-gram weights of texts to their logits.
 
-An *entry* packs a class times 256 plus its weight. An n-gram's *span* is where its entries start, times 256, plus their
-number. A single token's span is found by its id, and a longer n-gram's in a hash table behind a Bloom filter.
+An *entry* packs a class times 256 plus its weight. An n-gram's *span* packs, from the lowest bit, the number of its
+entries (8 bits), where they start (24) and the first of them, which is often the only one. A single token's
+span is found by its id, and a longer n-gram's in a hash table behind a Bloom filter.
 """
+
+import threading
 
 import numpy as np
 
@@ -12,9 +15,9 @@ from textcnn.ngrams.table import ID_BITS, Ngrams
 from textcnn.ragged import Ragged
 from textcnn.settings import MAX_NGRAM
 
-_SPAN_BITS = 31
 _BUCKET = 4  # cells in a cache line
-_GROUP = 8  # texts. What one stage asks of memory for a group arrives while the other stages work on earlier ones.
+_GROUP = 2000  # Texts go through each stage together, until they have this many tokens.
+_AHEAD = 48  # A key's cells are fetched this many keys before they are read.
 
 
 @inlined
@@ -39,6 +42,11 @@ def _span(cells: np.ndarray, key: int) -> int:
         if span | (cells[cell + np.uint64(_BUCKET - 1), 0] == 0):
             return span
         cell = cell + np.uint64(_BUCKET) & np.uint64(len(cells) - 1)
+
+
+@inlined
+def _start(span: int) -> int:
+    return span >> 8 & 0xFFFFFF
 
 
 @inlined
@@ -74,26 +82,20 @@ def _candidates(bloom: np.ndarray, ids: np.ndarray, found: np.ndarray, count: np
 
 
 @inlined
-def _gather(
-    entries: np.ndarray, most: int, span: int, text: int, seen: np.ndarray, gathered: np.ndarray, count: int
-) -> int:
-    """Append the span's entries to `gathered`, unless the text has had them, and return its new count.
-
-    `seen` is a hash set of spans, in which those of earlier texts count as free places. Copying the `most` entries that
-    any n-gram has, and keeping fewer, leaves no branch to mispredict.
-    """
-    mark, place = text + 1 << _SPAN_BITS | span, _hash(span, len(seen))
-    while np.uint64(seen[place] ^ mark) - np.uint64(1) < np.uint64((1 << _SPAN_BITS) - 1):  # Another of this text's.
-        place = place + np.uint64(1) & np.uint64(len(seen) - 1)
-    new, seen[place] = seen[place] != mark, mark
-    for at in range(0, most, 4):
-        copy_four(entries, (span >> 8) + at, gathered, count + at)
-    return count + select(new, span & 255, 0)
+def _first_time(span: int, seen: np.ndarray, spans: np.ndarray, count: np.uint64) -> np.uint64:
+    """Append the span to `spans` unless the text has had it, with no branch to mispredict, and return the new count."""
+    start = np.uint64(_start(span))
+    word, bit = seen[start >> np.uint64(6)], start & np.uint64(63)
+    seen[start >> np.uint64(6)], spans[count] = word | 1 << bit, span
+    return count + np.uint64(~word >> bit & 1)
 
 
 @inlined
-def _group(first: int, texts: int) -> tuple[int, int]:
-    return min(max(first, 0), texts), min(max(first + _GROUP, 0), texts)
+def _group_end(offsets: np.ndarray, first: int) -> int:
+    last = first + 1
+    while last < len(offsets) - 1 and offsets[last] - offsets[first] < _GROUP:
+        last += 1
+    return last
 
 
 @kernel
@@ -102,62 +104,72 @@ def _add_weights(
     ids: np.ndarray, offsets: np.ndarray, scratch: np.ndarray, seen: np.ndarray, gathered: np.ndarray,
     logits: np.ndarray,
 ) -> None:  # fmt: skip
-    """cells: int64 (2**bits, 2), a key and its span. entries: int32. gathered: int32, class sums and then entries."""
+    """cells: int64 (2**bits, 2), a key and its span. entries: int32. gathered: int32, class sums and then entries.
+
+    seen: int64, a bit for each entry; all are 0 before and after.
+    """
     texts = len(logits)
-    ends, found = scratch[: texts + 1], scratch[texts + 1 :]
+    room = (len(scratch) - texts - 1) // 2
+    ends, found, spans = scratch[: texts + 1], scratch[texts + 1 : texts + 1 + room], scratch[texts + 1 + room :]
     sums, gathered = gathered[: logits.shape[1]], gathered[logits.shape[1] :]
-    sums[:] = ends[0] = 0
-    for step in range(0, texts + 2 * _GROUP, _GROUP):
-        first, last = _group(step, texts)
+    sums[:] = first = 0
+    while first < texts:
+        last, ends[first] = _group_end(offsets, first), 0
         for text in range(first, last):
             ends[text + 1] = _candidates(bloom, ids[offsets[text] : offsets[text + 1]], found, np.uint64(ends[text]))
-        for key in found[ends[first] : ends[last]]:
-            prefetch(cells, 2 * _bucket(cells, key))
-
-        first, last = _group(step - _GROUP, texts)
-        for token in ids[offsets[first] : offsets[last]]:
-            prefetch(entries, _single(singles, token) >> 8)
-        for index in range(np.uint64(ends[first]), np.uint64(ends[last])):
+        for index in range(np.uint64(ends[last])):
+            prefetch(cells, 2 * _bucket(cells, found[index + np.uint64(_AHEAD)]))
             found[index] = _span(cells, found[index])
-            prefetch(entries, found[index] >> 8)
-
-        first, last = _group(step - 2 * _GROUP, texts)
+            if most > 1:
+                prefetch(entries, _start(found[index]))
         for text in range(first, last):
-            own, row, count = ids[offsets[text] : offsets[text + 1]], logits[text], 0
+            own, row, distinct = ids[offsets[text] : offsets[text + 1]], logits[text], np.uint64(0)
             for token in own:
-                span = _single(singles, token)
-                count = _gather(entries, most, span, text, seen, gathered, count)
+                distinct = _first_time(_single(singles, token), seen, spans, distinct)
             for span in found[ends[text] : ends[text + 1]]:
-                count = _gather(entries, most, span, text, seen, gathered, count)
+                distinct = _first_time(span, seen, spans, distinct)
+            count = 0
+            for span in spans[:distinct]:
+                seen[np.uint64(_start(span) >> 6)] = 0
+                gathered[np.uint64(count)] = span >> 32
+                for at in range(1, most, 4):  # Copying the most that any n-gram has leaves no branch to mispredict.
+                    copy_four(entries, _start(span) + at, gathered, count + at)
+                count += span & 255
             for entry in gathered[:count]:
                 sums[np.uint32(entry >> 8)] += entry & 255
             unit = np.float32(scale) / np.sqrt(np.float32(max(len(own), 1)))
             for label in range(len(row)):
                 row[label] += unit * np.float32(sums[label])
                 sums[label] = 0
+        first = last
 
 
 class NgramScorer:
     def __init__(self, ngrams: Ngrams, classes: int) -> None:
         ngrams.check(classes)
         keys, lengths = ngrams.keys, ngrams.classes.lengths
-        spans, short = ngrams.classes.offsets[:-1] << 8 | lengths, int(np.searchsorted(keys, 2**ID_BITS))
-        singles = np.zeros(keys[:short].max(initial=0) + 1, np.int32)
+        spans = np.where(lengths, ngrams.classes.offsets[:-1] + 1 << 8 | lengths, 0)  # Entry 0 stands for no n-gram.
+        entries = np.pad(ngrams.classes.ids << 8 | ngrams.weights, (1, int(lengths.max(initial=0)) + 4))
+        spans |= entries[spans >> 8].astype(np.int64) << 32
+        short = int(np.searchsorted(keys, 2**ID_BITS))
+        singles = np.zeros(keys[:short].max(initial=0) + 1, np.int64)
         singles[keys[:short] - 1] = spans[:short]
         size = 2 ** (2 * (len(keys) - short) + 4).bit_length()
         cells, bloom = zeros((size, 2), np.int64), np.zeros(size // 8, np.int64)
         _insert(cells, bloom, keys[short:].copy(), spans[short:])
         self._classes, self._known, self._most = classes, len(keys), int(lengths.max(initial=0))
-        entries = np.pad(ngrams.classes.ids << 8 | ngrams.weights, (0, self._most + 4))
         self._tables = singles, cells, bloom, entries, self._most, float(ngrams.scale)
+        self._seen_words, self._own = len(entries) // 64 + 1, threading.local()
 
     def add_to(self, logits: np.ndarray, tokens: Ragged) -> np.ndarray:
         texts, total = len(tokens), len(tokens.ids)
         if logits.shape != (texts, self._classes):
             raise ValueError(f"Expected logits of shape {(texts, self._classes)}, got {logits.shape}.")
-        distinct = 1 + min(MAX_NGRAM * (int(tokens.lengths.max()) if texts > 1 else total), self._known)  # in a text
-        scratch = np.empty(texts + MAX_NGRAM * total + 2, np.int64)
-        seen = np.zeros(1 << max(2 * distinct, min(8 * total, 2047)).bit_length(), np.int64)
+        longest = int(tokens.lengths.max()) if texts > 1 else total
+        distinct = 1 + min(MAX_NGRAM * longest, self._known)  # in a text
+        scratch = np.empty(texts + 1 + 2 * (MAX_NGRAM * min(total, _GROUP + longest) + _AHEAD + 1), np.int64)
+        if (seen := getattr(self._own, "seen", None)) is None:
+            seen = self._own.seen = np.zeros(self._seen_words, np.int64)
         gathered = np.empty(self._classes + self._most * distinct + 4, np.int32)
         _add_weights(*self._tables, tokens.ids, tokens.offsets, scratch, seen, gathered, logits)
         return logits

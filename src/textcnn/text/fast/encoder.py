@@ -12,7 +12,7 @@ from textcnn.ragged import Ragged
 from textcnn.text.fast import kernels
 from textcnn.text.fast.alphabet import Alphabet, word_mark
 from textcnn.text.fast.kernels import Lexicon, Scratch
-from textcnn.text.fast.word_cache import MAX_IDS, new_word_cache
+from textcnn.text.fast.word_cache import MAX_IDS, new_chunk_list, new_word_cache
 from textcnn.text.rules import Spec
 from textcnn.text.strings import utf8_of
 
@@ -78,7 +78,7 @@ def _scratch(size: int) -> Scratch:
     places = 3 * size + 3
     return Scratch(
         np.empty(places, np.int32), np.empty((places, 3), np.int64), np.empty(places), np.empty((places, 2), np.int32),
-        np.empty((128, 5), np.int64),
+        new_chunk_list(),
     )  # fmt: skip
 
 

@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from textcnn._utils.jit import Built, address, inlined, intrinsic, part, prefetch, select, trailing_zeros, zeros
+from textcnn._utils.jit import Built, address, inlined, intrinsic, part, prefetch, select, zeros
 
 BITS = 17
 MAX_BYTES, MAX_IDS = 15, 4
 TEXT, START, END, _LOW, _HIGH = range(5)  # What is listed of a chunk. The last two are its key.
 _NO_KEY = -1  # No UTF-8 has these bytes.
-_ONES = 0x0101010101010101
+_LISTED, _SCANNED = 128, 256  # Chunks are listed until there are this many, from this many bytes at a time.
 
 
 def new_word_cache() -> np.ndarray:
     return zeros((2**BITS, 4), np.int64)
+
+
+def new_chunk_list() -> np.ndarray:
+    return np.empty((_LISTED + _SCANNED + 1, 5), np.int64)
 
 
 @intrinsic
@@ -33,14 +37,6 @@ def _eight_bytes(_: Any, data: Any, at: Any) -> Built:
         return eight if sys.byteorder == "little" else builder.bswap(eight)
 
     return types.int64(data, types.intp), emit
-
-
-@inlined
-def _before_space(eight: int) -> int:
-    """How many of the bytes come before the first space."""
-    others = np.uint64(eight ^ _ONES * ord(" "))
-    spaces = others - np.uint64(_ONES) & ~others & np.uint64(_ONES) << np.uint64(7)  # Right up to the first.
-    return np.int64(trailing_zeros(spaces)) >> 3  # type: ignore[return-value, call-arg]
 
 
 @inlined
@@ -60,26 +56,29 @@ def next_chunks(
 ) -> tuple[int, int, int]:
     """List the chunks from `data[at]`, which lies in `text`, and have their entries fetched. Every text has one.
 
-    chunks: int64 (room, 5). Returns their number, and the next `text` and `at`.
+    `chunks` is from `new_chunk_list`. Returns their number, and the next `text` and `at`. The spaces are found first,
+    so that no chunk's key has to wait for the one before it.
     """
-    for index in range(len(chunks)):
-        if text == len(offsets) - 1:
-            return index, text, at
-        last, size, low, high = offsets[np.uint64(text + 1)], MAX_BYTES + 1, 0, 0
-        if at + 16 <= len(data):
-            low, high = _eight_bytes(data, at), _eight_bytes(data, at + 8)
-            size = _before_space(low)
-            size = min(size + select(size == 8, _before_space(high), 0), last - at)
-            low, high = _first(low, size), _first(high, size - 8) | size << 56
-        if size > MAX_BYTES:
-            size, low, high = 0, _NO_KEY, 0
-            while at + size < last and data[at + size] != ord(" "):
-                size += 1
-        prefetch(cache, 4 * _place(low, high))
-        chunk = chunks[np.uint64(index)]
-        chunk[TEXT], chunk[START], chunk[END], chunk[_LOW], chunk[_HIGH] = text, at, at + size, low, high
-        text, at = text + (at + size + 1 >= last), min(at + size + 1, last)
-    return len(chunks), text, at
+    listed, scanned = np.uint64(0), at
+    while listed < _LISTED and text < len(offsets) - 1:
+        first, last = listed, offsets[text + 1]
+        stop = min(scanned + _SCANNED, last)
+        for place in range(np.uint64(scanned), np.uint64(stop)):
+            chunks[listed, END] = place
+            listed += np.uint64(data[place] == ord(" "))
+        chunks[listed, END] = last
+        listed += np.uint64(stop == last)
+        for index in range(first, listed):
+            chunk = chunks[index]
+            size, low, high = chunk[END] - at, _NO_KEY, 0
+            if size <= MAX_BYTES and at + 16 <= len(data):
+                low = _first(_eight_bytes(data, at), size)
+                high = _first(_eight_bytes(data, at + 8), size - 8) | size << 56
+            prefetch(cache, 4 * _place(low, high))
+            chunk[TEXT], chunk[START], chunk[_LOW], chunk[_HIGH] = text, at, low, high
+            at += size + 1
+        text, at, scanned = text + (stop == last), min(at, last), stop
+    return np.int64(listed), text, at  # type: ignore[return-value]
 
 
 @inlined
