@@ -67,6 +67,11 @@ def test_spellings_merge_under_the_commonest(save, pairs, caplog):
     assert "'SPAM' as 'Spam'" in caplog.text
 
 
+def test_width_spacing_and_a_full_stop_do_not_make_a_new_class(save, pairs):
+    cells = ["top up", "top up", "ｔｏｐ　ｕｐ", "top\u00a0up", "Top up.", "1", "1", "１", "1."]
+    assert [label for _, label in pairs(labelled(save, *cells))] == ["top up"] * 5 + ["1"] * 4
+
+
 def test_odd_words_are_labels_and_whole_numbers_lose_their_point(save, pairs):
     words = ["NA", "None", "007", "7", "null"] * 2
     assert [label for _, label in pairs(labelled(save, *words))] == words

@@ -127,6 +127,7 @@ def test_short_rows_are_kept(save, texts):
 
 
 def test_a_space_after_each_separator(save, pairs):
+    assert pairs(save("a.csv", 'label, text\na,"well, then"\nb, not at all\n'))[1] == ("not at all", "b")
     content = 'text, label\n"well, then", a\nnot at all, b\nwhy not, a\n'
     assert pairs(save("a.csv", content)) == [("well, then", "a"), ("not at all", "b"), ("why not", "a")]
 

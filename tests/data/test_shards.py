@@ -138,7 +138,7 @@ main()"""
     after = files(tmp_path / "out")
     assert set(after) == {*files(tmp_path / "in"), ".textcnn-shards"} and after["a.jsonl.zst"] == before["a.jsonl.zst"]
     assert content(tmp_path / "out/a.jsonl.zst") == content(tmp_path / "out/b.jsonl.zst")
-    assert "180 rows in 3 shards" in predict().stderr and files(tmp_path / "out") == after
+    assert "Shards: 3. Rows: 180." in predict().stderr and files(tmp_path / "out") == after
 
 
 def test_finished_shards_fix_the_model_and_options(predict, jsonl, tmp_path, multi_label_classifier):

@@ -146,7 +146,7 @@ class _Job:
         folder = ShardFolder(path, self.sources or ["-"], request, recipe, self.verbatim)
         label_shards(folder, request, self.label, self.skip_bad_rows, self.threads)
         read, kept, bad = (sum(getattr(shard, count) for shard in folder.finished) for count in ("rows", "kept", "bad"))
-        say(f"Finished {path}: {kept:,} rows in {len(folder.finished):,} shards.")
+        say(f"Finished {path}. Shards: {len(folder.finished):,}. Rows: {kept:,}.")
         return read, kept, bad, folder.path / BAD_ROWS
 
 

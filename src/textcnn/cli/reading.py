@@ -79,12 +79,12 @@ def show_classes(data: "Labelled") -> None:
     if isinstance(labels, np.ndarray):
         return say(f"{read}. Scores from {labels.min():g} to {labels.max():g}, with a mean of {labels.mean():.3g}.")
     counts: Counter[Any] = Counter(dict.fromkeys(data.classes or (), 0))
-    kind, negatives = "classes", 0
+    kind, negatives = "", 0
     if isinstance(labels, pa.Table):
-        kind = "classes, with their summed probabilities"
+        kind = ", with their summed probabilities"
         counts.update({name: round(sum(labels[name].to_pylist())) for name in labels.column_names})
     elif data.columns["multi_label"]:
-        kind, negatives = "classes, multi-label", labels.count([])  # type: ignore[arg-type]
+        kind, negatives = ", multi-label", labels.count([])  # type: ignore[arg-type]
         counts.update(chain.from_iterable(labels))
     else:
         counts.update(labels)
@@ -92,7 +92,7 @@ def show_classes(data: "Labelled") -> None:
     if len(shown) > _CLASSES_SHOWN:
         shown[5:-5] = ["..."]
     rest = f" Rows with none of them: {negatives:,}." if negatives else ""
-    say(f"{read}. {len(counts):,} {kind}: {', '.join(shown)}.{rest}")
+    say(f"{read}. {len(counts):,} {'class' if len(counts) == 1 else 'classes'}{kind}: {', '.join(shown)}.{rest}")
 
 
 def rows_for(sources: list[str] | None, reading: Reading, model: "Model", **how: Any) -> Iterator["Rows"]:

@@ -45,7 +45,7 @@ def label_shards(
             interrupted.set()
             raise
 
-    with progress_bar(f"Labelling {total / 1e6:,.1f} MB in {len(folder.pending):,} shards", force=True) as bar:
+    with progress_bar(f"Labelling {total / 1e6:,.1f} MB", force=True) as bar:
         try:
             map_in_threads(label_shard, folder.pending, threads)
         finally:

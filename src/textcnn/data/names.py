@@ -45,7 +45,10 @@ def whole(label: str) -> str:
 
 
 def label_key(label: str) -> str:
-    return whole(fold(label))
+    """The same for spellings that differ in case, spacing, the width of letters, or a full stop at the end."""
+    key = label.casefold() if label.isascii() else unicodedata.normalize("NFKC", fold(label))
+    key = whole(" ".join(key.split()))
+    return key[:-1] if key.endswith((".", "。")) and key[-2:-1].isalnum() else key
 
 
 def name_key(name: str) -> str:

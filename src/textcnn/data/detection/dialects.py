@@ -27,7 +27,7 @@ def find_dialect(head: str, tabular: bool, request: Request) -> Dialect | None:
     dialects = [
         Dialect(
             separator,
-            separator != "\t" and head.count(separator + " ") == head.count(separator),
+            _is_spaced(head, separator),
             _quote(head, separator),
         )
         for separator in "\t,;|"
@@ -44,6 +44,13 @@ def find_dialect(head: str, tabular: bool, request: Request) -> Dialect | None:
     if headed or (is_table and not one_name):
         return dialects[scores.index(best)]
     return Dialect(ONE_COLUMN) if tabular or one_name else None
+
+
+def _is_spaced(head: str, separator: str) -> bool:
+    """Whether a space follows each separator. If the first line shows this, a quote may take the place of the space."""
+    first = head.partition("\n")[0]
+    quoted = head.count(separator + '"') if separator + " " in first and '"' not in first else 0
+    return separator != "\t" and head.count(separator + " ") + quoted == head.count(separator)
 
 
 def _quote(head: str, separator: str) -> str:
