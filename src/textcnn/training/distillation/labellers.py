@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
-from scipy.special import expit
 
 from textcnn.heads.softmax import softmax
 from textcnn.model import Model
 from textcnn.ragged import Ragged
-from textcnn.targets import SCORE, Labels, Targets
+from textcnn.targets import Targets
 from textcnn.training.calibration import Calibration, HeldOut, calibration_for
 from textcnn.training.dataset import TrainingRows
 from textcnn.training.distillation.probe import Probe
@@ -22,8 +21,9 @@ from textcnn.training.loop import Job
 _WITH_TEACHER = Mix(first_anchor=0.1, anchor=0.05, words=0.15)
 _WITHOUT_TEACHER = Mix(first_anchor=0.6, anchor=0.15, words=0.35)
 _FROM_NAMES = Mix(first_anchor=0, anchor=0.05, words=0.15, rounds=8)
-_PRIOR_TRUST = 2.0  # The log-odds that a teacher beats the labels alone, before either is scored.
-_PSEUDO_WEIGHT = 0.5  # A pseudo-label's weight at most, before the classes are balanced. A real label's is 1.
+_NO_TRUST = 4  # A teacher that trails the labels alone by this many standard errors has no share.
+# A real label weighs 1. A hard pseudo-label weighs at most the first of these, before the classes are balanced.
+_HARD_WEIGHT, _SOFT_WEIGHT = 0.5, 0.3
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Refiner:
             for held in scored
         ]
         lead = np.concatenate([[0.0], *wins])
-        return float(expit(_PRIOR_TRUST + lead.sum() / np.sqrt(1 + lead @ lead))) if self.teacher else 0.0
+        return float(np.clip(1 + lead.sum() / np.sqrt(1 + lead @ lead) / _NO_TRUST, 0, 1)) if self.teacher else 0.0
 
     def pseudo_labelled(self, fold: Fold, trust: float, job: Job) -> TrainingRows:
         rows = self.rows.take(np.flatnonzero(fold.kept))
@@ -69,11 +69,11 @@ class Refiner:
         )
         own = fold.model.logits(texts, job.n_jobs, job.device)
         logits = np.zeros_like(own)
-        if self.teacher and trust > 0.1:
+        if self.teacher and trust > 0:
             view = self.teacher.take(places)
             first = fold.probe.logits(self.teacher.smoothed[places])
             logits += trust * refined(first, own, known, view.vectors, view, presence, _WITH_TEACHER)
-        if trust < 0.9:
+        if trust < 1:
             view = self.words.take(places)
             first = Probe.fit(view.smoothed[: len(rows)], rows.targets, rows.weights).logits(view.smoothed)
             vectors = unit_rows(np.hstack([view.vectors, centred(fold.model.embed(texts, job.n_jobs, job.device))]))
@@ -83,7 +83,7 @@ class Refiner:
 
 @dataclass(frozen=True)
 class Mixer:
-    """Labels any texts under any head, with the probe and the model mixed as held-out rows suggest."""
+    """Gives any texts soft labels under any head, mixing the probe and the model as held-out rows suggest."""
 
     rows: TrainingRows
     labelled_vectors: np.ndarray
@@ -96,16 +96,14 @@ class Mixer:
         return calibration_for(HeldOut.join(scored)) if scored else None
 
     def pseudo_labelled(self, fold: Fold, mix: Calibration | None, job: Job) -> TrainingRows:
-        rows, mix = self.rows.take(np.flatnonzero(fold.kept)), mix or Calibration(fold.model.head)
+        mix = mix or Calibration(fold.model.head)
         places = np.flatnonzero((self.cut_from < 0) | fold.kept[self.cut_from])
-        texts, cut_from, labels = self.texts.take(places), self.cut_from[places], rows.targets.labels
+        texts, cut_from = self.texts.take(places), self.cut_from[places]
         logits = fold.probe.logits(self.vectors[places]) / np.float32(mix.temperature) + np.float32(mix.shift)
         logits += np.float32(mix.ngram_weight) * fold.model.logits(texts, job.n_jobs, job.device)
         sources = np.where(cut_from < 0, -1, self.rows.distinct[cut_from])
-        if has_one_class_a_text(labels):
-            return _hard_labelled(texts, logits, rows, sources)
-        targets = Targets.from_probabilities(labels, mix.head.probabilities(logits))
-        return TrainingRows(texts, targets, np.full(len(texts), _PSEUDO_WEIGHT, np.float32), sources=sources)
+        targets = Targets.from_probabilities(self.rows.targets.labels, mix.head.probabilities(logits))
+        return TrainingRows(texts, targets, np.full(len(texts), _SOFT_WEIGHT, np.float32), sources=sources)
 
 
 def labelled_by_names(
@@ -117,21 +115,15 @@ def labelled_by_names(
     return _hard_labelled(pool, logits, rows)
 
 
-def has_one_class_a_text(labels: Labels) -> bool:
-    return labels.form != SCORE and not labels.multi_label
-
-
-def _hard_labelled(
-    texts: pa.LargeStringArray, logits: np.ndarray, real: TrainingRows, sources: np.ndarray | None = None
-) -> TrainingRows:
+def _hard_labelled(texts: pa.LargeStringArray, logits: np.ndarray, real: TrainingRows) -> TrainingRows:
     """Each text has its likeliest class, and weighs by its margin.
 
     The classes are then weighted to their shares of the `real` rows, so that a skewed pool does not skew the student.
     """
     classes, count = logits.argmax(axis=1), logits.shape[1]
     second, first = np.partition(softmax(sharpened(logits, 0.75)), -2, axis=1)[:, -2:].T
-    weights = _PSEUDO_WEIGHT * (first - second) + 1e-3
+    weights = _HARD_WEIGHT * (first - second) + 1e-3
     have, wanted = np.bincount(classes, weights, count) + 0.5, np.bincount(real.targets.rows.ids, real.weights, count)
     weights = weights * (wanted / wanted.sum() * have.sum() / have)[classes] + 1e-6
     targets = Targets(real.targets.labels, Ragged.from_lengths(classes, np.ones(len(classes), np.int64)))
-    return TrainingRows(texts, targets, weights.astype(np.float32), sources=sources)
+    return TrainingRows(texts, targets, weights.astype(np.float32))

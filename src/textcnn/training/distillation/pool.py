@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textcnn.errors import TextCNNError
-from textcnn.targets import SCORE
+from textcnn.targets import SINGLE
 from textcnn.text.strings import as_texts
 from textcnn.training.copies import duplicate_groups
 from textcnn.training.dataset import TrainingRows
@@ -95,7 +95,7 @@ def spans_of(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, np.ndarra
 def are_class_names(rows: TrainingRows) -> bool:
     """Whether there is one row for each class, and it has that class alone."""
     targets = rows.targets
-    plain = targets.labels.form != SCORE and not targets.labels.multi_label and targets.soft is None
+    plain = targets.labels.form == SINGLE and targets.soft is None
     return plain and bool((targets.counts == 1).all())
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from textcnn.heads import head_for
 from textcnn.targets import Targets
 
-_PENALTY = 0.1  # on the squared weights, for unit vectors
+_PENALTY = 0.3  # on the squared weights, for unit vectors
 _ITERATIONS = 40
 
 

@@ -12,9 +12,10 @@ from textcnn._utils.threads import map_in_threads, serial_blas
 from textcnn.heads import Score
 from textcnn.model import Model
 from textcnn.settings import Settings
+from textcnn.targets import SINGLE
 from textcnn.training.calibration import HeldOut, calibration_for
 from textcnn.training.dataset import TrainingRows
-from textcnn.training.distillation.labellers import Fold, Mixer, Refiner, has_one_class_a_text, labelled_by_names
+from textcnn.training.distillation.labellers import Fold, Mixer, Refiner, labelled_by_names
 from textcnn.training.distillation.pool import (
     are_class_names,
     class_descriptions,
@@ -145,7 +146,8 @@ def _from_labels(rows: TrainingRows, dev: TrainingRows | None, trainer: _Trainer
         parts = [real.take(np.flatnonzero(masks[number])), labeller.pseudo_labelled(folds[number], weighing, job)]
         if not spans or trainer.start:
             return trainer.student(parts, job)
-        student = trainer.student(parts, job, ngrams=0)  # Spans would count one text's n-grams again and again.
+        # The real rows go in twice, to hold their own among the spans. Spans would count n-grams again and again.
+        student = trainer.student([parts[0], *parts], job, ngrams=0)
         return replace(student, model=replace(student.model, ngrams=plains[number].model.ngrams))
 
     def calibrated(trained: Trained, parts: list[HeldOut], used: bool) -> Model:
@@ -188,7 +190,7 @@ def _labeller(read: TrainingRows, given: TrainingRows, trainer: _Trainer, job: J
         if not is_large(pool, read):
             return _labeller(read, replace(given, unlabelled=pool), trainer, job)
         texts, view = texts.take(places), view.take(places)
-    if trainer.start or not has_one_class_a_text(read.targets.labels):
+    if trainer.start or read.targets.labels.form != SINGLE:
         return Mixer(read, view.smoothed[:labelled], pool, view.smoothed[labelled:], np.full(len(pool), -1))
     presence = ngram_presence(trainer.embedding.tokenizer.encode(texts, job.n_jobs), len(read.targets.labels))
     if given.teacher:
