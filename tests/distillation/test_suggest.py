@@ -3,14 +3,11 @@ import json
 
 import numpy as np
 import pytest
-import typer
 from support import SMALL, tickets, write_csv
 from typer.testing import CliRunner
 
 from textcnn import TextCNNRegressor, load
-from textcnn.cli import suggest as verb
 from textcnn.cli.app import app
-from textcnn.cli.options import with_groups
 from textcnn.data import ReadOptions, read_rows
 from textcnn.errors import TextCNNError
 from textcnn.text.strings import as_texts
@@ -18,15 +15,10 @@ from textcnn.training.loop import Job
 from textcnn.training.suggestions import doubts, suggestions, varied
 
 TINY = ["--variant", "rand", "--embedding-dim", "16", "--num-filters", "12", "--epochs", "5", "--threads", "1"]
-alone = typer.Typer()
-alone.command()(with_groups(verb.suggest))
 
 
 def run(*arguments):
-    words = [str(argument) for argument in arguments]
-    result = CliRunner().invoke(
-        *((alone, words[1:]) if words[0] == "suggest" else (app, words)), catch_exceptions=False
-    )
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result
 
@@ -48,7 +40,10 @@ def test_suggestions_are_distinct_texts_in_doubt(classifier):
     texts = as_texts([*tickets(200, 1)[0], "", " ", *torn, *map(str.upper, torn)])
     chosen = texts.take(suggestions(classifier.model_, texts, 1000, Job(n_jobs=1))).to_pylist()
     assert len(chosen) == len({text.lower() for text in texts.to_pylist() if text.strip()})
-    assert set(torn) < set(chosen[:20])
+    few = texts.take(suggestions(classifier.model_, texts, 10, Job(n_jobs=1))).to_pylist()
+    margins = [np.diff(np.sort(classifier.predict_proba(each))[:, -2:]) for each in (few, chosen)]
+    assert len(few) == 10
+    assert margins[0].max() < np.median(margins[1])
 
 
 def test_one_of_each_group_of_like_rows_is_chosen():
@@ -65,10 +60,12 @@ def test_multi_label_doubt_is_nearness_to_a_threshold(multi_label_classifier):
     assert doubts(model, texts).argmax() == nearest.argmax()
 
 
-def test_a_score_is_in_doubt_when_the_text_points_both_ways():
+def test_a_scores_doubt_is_its_variance():
     texts, labels = tickets()
     model = TextCNNRegressor(**SMALL).fit(texts, [{"billing": 1, "login": 2, "shipping": 3}[each] for each in labels])
-    assert doubts(model.model_, as_texts(["my refund", "my password", "my parcel", "refund parcel"])).argmax() == 3
+    bins, probabilities = model.model_.head.bins, model.model_.probabilities(texts[:20])
+    variances = [np.cov(bins, aweights=row, ddof=0) for row in probabilities]  # The scores span 2, as doubt's do.
+    np.testing.assert_allclose(doubts(model.model_, as_texts(texts[:20])), variances, atol=1e-5)
 
 
 def test_a_filled_in_sheet_goes_back_into_train(tmp_path):
@@ -109,3 +106,24 @@ def test_rows_read_in_many_batches_give_the_same_suggestions(model_path, tmp_pat
     whole = run("suggest", model_path, tmp_path / "all.jsonl", "-n", 7).stdout
     assert len(whole.splitlines()) == 8
     assert run("suggest", model_path, *(tmp_path / f"{name}.jsonl" for name in "abc"), "-n", 7).stdout == whole
+
+
+def test_from_class_names_to_a_checked_model(topics, teacher, tmp_path):
+    texts, labels = topics.rows(400, 1, cues=3)
+    truth, model = dict(zip(texts, labels, strict=True)), tmp_path / "model.textcnn"
+    (names := tmp_path / "names.txt").write_text("\n".join(topics.names))
+    (pool := tmp_path / "pool.txt").write_text("\n".join(texts))
+    taught = ["--unlabelled", pool, "--teacher", teacher, "-o", model, *TINY]
+    run("train", names, *taught)
+    assert load(model).score(texts, labels) > 0.9
+    run("suggest", model, pool, "-n", 30, "-o", sheet := tmp_path / "next.csv")
+    write_records(sheet, [row | {"label": truth[row["text"]]} for row in records(sheet)])
+    run("train", sheet, *taught)
+    record = load(model).model_.record
+    assert (record.dev_rows, record.teaching["class_names_only"]) == (30, False)
+
+
+def test_blank_labels_are_unlabelled_rows(topics, tmp_path):
+    texts, labels = topics.rows(200, 0)
+    run("train", write_csv(tmp_path / "data.csv", texts, [*labels[:30], *[""] * 170]), "-o", tmp_path / "model", *TINY)
+    assert load(tmp_path / "model").model_.record.teaching["unlabelled_rows"] > 120

@@ -11,6 +11,7 @@ from support import FILLER, SMALL
 from textcnn import TextCNNClassifier, TextCNNRegressor, load
 from textcnn.errors import TextCNNError
 from textcnn.evaluation.cross_validation import cross_validate
+from textcnn.evaluation.folds import folds_of
 from textcnn.ragged import Ragged
 from textcnn.targets import Targets
 from textcnn.text.strings import as_texts
@@ -97,14 +98,26 @@ def test_a_class_is_described_by_its_name_and_its_text():
     assert pools.class_descriptions(rows).to_pylist() == ["Slow parcels", "card lost", "other", "refund: Money back"]
 
 
-def test_with_no_pool_the_teacher_labels_spans_and_they_reveal_no_rare_word(topics, teacher, test):
+def test_with_no_pool_the_teacher_labels_spans(topics, teacher, test):
     texts, labels = topics.rows(150, 0)
-    texts[0] = f"{texts[0]} xylophonist {texts[0]}"
     model, plain = (classifier(teacher=each).fit(texts, labels) for each in (teacher, None))
     assert model.model_.record.teaching["spans"] > 500
     assert model.score(*test) >= plain.score(*test) - 0.01
-    assert "xylophonist" not in model.model_.tokenizer.json
     np.testing.assert_array_equal(model.model_.ngrams.keys, plain.model_.ngrams.keys)
+    np.testing.assert_array_equal(model.model_.familiarity, plain.model_.familiarity)
+
+
+@pytest.mark.parametrize("warm_start", [False, True])
+@pytest.mark.parametrize("unlabelled", [10, 300])
+def test_copies_and_spans_of_one_text_do_not_put_its_words_in_the_model(topics, pool, teacher, warm_start, unlabelled):
+    texts, labels = topics.rows(45, 0)
+    model = classifier(warm_start=warm_start, epochs=1).fit(texts, labels)
+    texts[0], secret, shared = f"my xylophonist {texts[0]}", "a quizzically please", ["my juxtapose", "a juxtapose"]
+    more = [*pool[:unlabelled], texts[0], secret, secret.upper(), f" {secret}", *shared]
+    vocabulary = model.set_params(teacher=teacher).fit(texts, labels, unlabelled=more).model_.tokenizer.json
+    assert "xylophonist" not in vocabulary
+    assert "quizzically" not in vocabulary
+    assert "juxtapose" in vocabulary or not model.model_.record.teaching["used"]
 
 
 def test_spans_are_proper_parts_of_their_texts_and_do_not_depend_on_the_others():
@@ -155,7 +168,7 @@ def test_each_text_is_encoded_once_across_folds(topics, pool, teacher, monkeypat
     rows, settings = taught_rows(texts, labels, pool[:100] if unlabelled else None, teacher)
     read, encoded = Counter(), Teacher._encoded
     monkeypatch.setattr(Teacher, "_encoded", lambda self, new, job: read.update(new) or encoded(self, new, job))
-    cross_validate(rows, replace(settings, epochs=1), 3, JOB)
+    cross_validate(rows, replace(settings, epochs=1), folds_of(rows, 3, 0), JOB)
     assert set(texts) < set(read)
     assert max(read.values()) == 1
 

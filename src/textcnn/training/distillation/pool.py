@@ -80,7 +80,8 @@ def within_limits(texts: pa.LargeStringArray, most: int = MAX_ROWS) -> int:
 
 def spans_of(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, np.ndarray]:
     """Runs of words, and the row of each. A text always gives the same ones, so that folds share their vectors."""
-    each, spans, rows = min(_SPANS_A_TEXT, -(-MAX_SPANS // len(texts))), [], []
+    spans: list[str] = []
+    each, rows = min(_SPANS_A_TEXT, -(-MAX_SPANS // len(texts))), []
     for row, text in enumerate(texts[:MAX_SPANS].to_pylist()):
         words = [word.span() for word in _WORD.finditer(text, 0, 10 * _COUNTED_CHARACTERS)]
         draws = np.random.default_rng(zlib.crc32(text.encode())).random((each if len(words) > 1 else 0, 2))

@@ -44,15 +44,14 @@ _STUDENT_TEXTS = 40_000  # A student sees about this many texts, in at least 3 e
 
 @dataclass(frozen=True)
 class _Trainer:
-    """Trains uncalibrated models that all share one vocabulary."""
+    """Trains uncalibrated models. Unless they are warm starts, they all share one vocabulary."""
 
     settings: Settings
     start: Model | None
     embedding: Embedding
-    pool: pa.LargeStringArray | None
 
     def on(self, rows: TrainingRows, job: Job, **changes: Any) -> Trained:
-        rows, settings = replace(rows, unlabelled=self.pool), replace(self.settings, dev_fraction=0, **changes)
+        settings = replace(self.settings, dev_fraction=0, **changes)
         trained = train_model(rows, settings, replace(job, quiet=True), None, self.start, self.embedding)
         if trained.interrupted:
             raise KeyboardInterrupt
@@ -90,7 +89,7 @@ def distil(
         return fit(replace(rows, unlabelled=None, teacher=None), settings, job, dev, start, embedding)
     if start:
         embedding = Embedding(start.tokenizer, start.weights.vectors)
-    trainer = _Trainer(settings, start, embedding or seeded_embedding(rows, settings, job), rows.unlabelled)
+    trainer = _Trainer(settings, start, embedding or seeded_embedding(rows, settings, job))
     with serial_blas():
         if rows.teacher and are_class_names(rows) and rows.unlabelled:
             return _from_class_names(rows, dev, trainer, job)
@@ -106,7 +105,7 @@ def _from_class_names(rows: TrainingRows, dev: TrainingRows | None, trainer: _Tr
     pseudo = labelled_by_names(rows, vectors[: len(names)], pool, view, presence)
     described = replace(rows, texts=names.take(rows.targets.rows.ids))
     student = trainer.student([described, pseudo], job.part(0.95, 1))
-    model = student.calibrated(dev and HeldOut.of(student.model, dev, job), job)
+    model = student.calibrated(HeldOut.of(student.model, dev, job) if dev else None, job)
     if not dev:
         job.note(
             "This model was taught from class names alone, so its accuracy and its confidence are not yet checked "
@@ -146,9 +145,9 @@ def _from_labels(rows: TrainingRows, dev: TrainingRows | None, trainer: _Trainer
         parts = [real.take(np.flatnonzero(masks[number])), labeller.pseudo_labelled(folds[number], weighing, job)]
         if not spans or trainer.start:
             return trainer.student(parts, job)
-        # The real rows go in twice, to hold their own among the spans. Spans would count n-grams again and again.
-        student = trainer.student([parts[0], *parts], job, ngrams=0)
-        return replace(student, model=replace(student.model, ngrams=plains[number].model.ngrams))
+        # The real rows go in twice, to hold their own among the spans. Whatever is counted comes from them alone.
+        student, plain = trainer.student([parts[0], *parts], job, ngrams=0), plains[number].model
+        return replace(student, model=replace(student.model, ngrams=plain.ngrams, familiarity=plain.familiarity))
 
     def calibrated(trained: Trained, parts: list[HeldOut], used: bool) -> Model:
         model = trained.calibrated(HeldOut.join(parts) if parts else None, job)
