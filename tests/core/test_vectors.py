@@ -23,7 +23,7 @@ from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
 from textcnn.vectors import choice, embedding, files, hub
 from textcnn.vectors.embedding import embedding_for, word_entries
-from textcnn.vectors.reduction import SPREAD, WIDE_SPREAD, fitted_to_data, fitted_to_size
+from textcnn.vectors.reduction import SPREAD, WIDE_SPREAD, fitted_to_size, normalized
 
 NAMES = ["the", "Paris", "café", "한국", "7"]
 MATRIX = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
@@ -124,16 +124,12 @@ def test_reduction_is_scikit_learns_pca():
     np.testing.assert_allclose(np.abs(reduced), np.abs(expected) * SPREAD / expected.std(), atol=1e-3)
 
 
-@pytest.mark.parametrize("trust", [0, 1])
-def test_the_default_reduction_is_a_pca_of_the_vocabularys_directions_or_of_the_datas(trust):
+def test_the_default_preset_reduces_directions_by_pca():
     rng = np.random.default_rng(0)
-    matrix, roots = (
-        (rng.normal(size=(200, 9)) * np.arange(1, 10) + 3).astype(np.float32),
-        rng.integers(-6, 4, 200).clip(0),
-    )
+    matrix = (rng.normal(size=(200, 9)) * np.arange(1, 10) + 3).astype(np.float32)
     directions = normalize(matrix - matrix.mean(axis=0))
-    expected = PCA(4).fit(directions.repeat(roots if trust else 1, axis=0)).transform(directions)
-    reduced = fitted_to_data(matrix, "test", 4, roots**2, trust).astype(float)
+    expected = PCA(4).fit_transform(directions)
+    reduced = normalized(matrix, "test", 4).astype(float)
     np.testing.assert_allclose(
         np.abs(reduced) / reduced.std(axis=0)[0], np.abs(expected) / expected.std(axis=0)[0], atol=3e-3
     )

@@ -13,7 +13,7 @@ from textcnn.ragged import Ragged
 from textcnn.targets import Targets
 from textcnn.training.dataset import TrainingRows
 from textcnn.training.loop import Job
-from textcnn.training.weighting import log_class_weights
+from textcnn.training.weighting import effective_rows, log_class_weights
 
 NGRAM_WEIGHT = 0.3  # A typical value.
 _MIN_NOISE = 0.08
@@ -133,6 +133,8 @@ def _fitted(dev: HeldOut, head: Head, names: list[str]) -> tuple[Calibration, fl
     """The best values of the named numbers, and their loss."""
     means, spreads, bounds = zip(*(_NUMBERS[name] for name in names), strict=True)
     targets, log_weights = dev.targets.distributions, log_class_weights(dev.weights, dev.targets)
+    # Unequal weights say less than their number of rows, so the priors count for more.
+    weights = dev.weights * np.float32(effective_rows(dev.weights) / dev.weights.sum(dtype=np.float64))
 
     def numbers_at(point: np.ndarray) -> dict[str, float]:
         return {name: exp(x) if name in _LOGARITHMIC else x for name, x in zip(names, point.tolist(), strict=True)}
@@ -145,7 +147,7 @@ def _fitted(dev: HeldOut, head: Head, names: list[str]) -> tuple[Calibration, fl
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         here = calibration(numbers := numbers_at(point))
-        loss, by_logit, by_number = here.head.loss(here.logits(dev), targets, dev.weights)
+        loss, by_logit, by_number = here.head.loss(here.logits(dev), targets, weights)
         by_network, by_ngrams = (
             np.einsum("ij,ij->i", by_logit, each).sum(dtype=np.float64) for each in (dev.logits, dev.ngram_scores)
         )

@@ -22,9 +22,9 @@ _GIBBERISH_CHARACTERS = 15_000  # Of each alphabet.
 _ALPHABETS = (string.ascii_lowercase, "asdfghjkl;qwertzxcv", string.ascii_letters + string.digits + string.punctuation)
 
 
-def familiarity_of(tokenizer: Tokenizer, tokens: Ragged, classes: Ragged, rng: np.random.Generator) -> np.ndarray:
+def familiarity_of(tokenizer: Tokenizer, tokens: Ragged, classes: Ragged, seed: int) -> np.ndarray:
     """int8 (vocabulary,), from the training texts' tokens and classes."""
-    rows = np.flatnonzero(tokens.lengths)
+    rng, rows = np.random.default_rng(seed), np.flatnonzero(tokens.lengths)
     rows = rng.permutation(rows)[: max(2000, _SAMPLE_TOKENS * len(rows) // len(tokens.ids))]
     counts = np.zeros(tokenizer.size)
     for first in range(0, len(tokens.ids), 1 << 22):  # In parts, as bincount copies its input.

@@ -1,5 +1,6 @@
 """From labelled rows to a calibrated model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from textcnn.model import Model, Record
 from textcnn.model.model import report_cuts, shortened
 from textcnn.ngrams.fitting import NgramFitter
 from textcnn.ngrams.lookup import NgramScorer
-from textcnn.ngrams.table import ID_BITS
+from textcnn.ngrams.table import ID_BITS, Ngrams
 from textcnn.settings import Settings
 from textcnn.targets import is_among
 from textcnn.training.augmentation import with_typos
@@ -21,8 +22,8 @@ from textcnn.training.calibration import Calibration, HeldOut, calibration_for
 from textcnn.training.dataset import TrainingRows
 from textcnn.training.familiarity import familiarity_of
 from textcnn.training.holdout import dev_splits
-from textcnn.training.initial import new_model, seeded_embedding
-from textcnn.training.loop import Job
+from textcnn.training.initial import Initial, new_model, seeded_embedding
+from textcnn.training.loop import Job, Outcome
 from textcnn.training.recipe import adapted
 from textcnn.training.runs import Run, train_runs
 from textcnn.training.warm_start import continued_model, continued_settings
@@ -105,64 +106,76 @@ def train_model(
 
     # Tokenize.
     examples = _examples(rows, embedding, settings, job)
-    examples = replace(examples, row_weights=(examples.row_weights * initial.row_scales).astype(np.float32))
     if not len(examples.tokens.ids):
         raise TextCNNError("Every text is empty, so there is nothing to learn from. Is it the right column?")
-    familiarity = familiarity_of(
-        embedding.tokenizer, examples.tokens, rows.targets.rows, np.random.default_rng(job.seed)
-    )
-    familiarity = initial.familiarity_after(familiarity, len(rows))
+    familiarity = familiarity_of(embedding.tokenizer, examples.tokens, rows.targets.rows, job.seed)
 
-    # Split: each run trains on some rows and is checked on others. The last run gives the model.
-    splits = [] if dev else dev_splits(rows, settings, rng)
-    copies, everything = _with_typo_copies(examples, rows, embedding, settings, rng, job), np.ones(len(rows), bool)
-    dev_rows = [dev] if dev else [rows.take(np.flatnonzero(split.test)) for split in splits]
-    seeds = rng.integers(2**32, size=len(splits) + 1)
-    runs = [
-        Run(split.train, examples.take(np.flatnonzero(split.test)), np.random.default_rng(seed) if number else rng)
-        for number, (split, seed) in enumerate(zip(splits, seeds, strict=False))
-    ]
-    if not splits or len(rows) <= settings.recipe.refit_rows:
-        checked_on = _examples(dev, embedding, settings, job) if dev else None
-        runs.append(Run(everything, checked_on, np.random.default_rng(seeds[0]) if splits else rng))
+    # Split.
+    runs = _runs(rows, examples, dev, initial, settings, rng, job)
 
-    # Train the network.
-    if replay := initial.replay:
-        copies = [Examples.join([each, replay]) for each in copies]
-        runs = [replace(run, kept=np.append(run.kept, np.ones(len(replay), bool))) for run in runs]
+    # Train the network. The first run chooses the epoch, and the last gives the model.
+    copies = list(map(initial.prepared, _with_typo_copies(examples, rows, embedding, settings, rng, job)))
     schedule = adapted(settings, int(runs[0].kept.sum()), initial.rate_scale)
     outcomes = train_runs(initial.weights, Examples.join(copies), len(copies), runs, schedule, job)
-    first, last, interrupted = outcomes[0], outcomes[-1], outcomes[0].interrupted
-    checked = [(run, outcome) for run, outcome in zip(runs, outcomes, strict=False) if run.dev]
+    interrupted, checked = outcomes[0].interrupted, [run for run in runs[: len(outcomes)] if run.dev]
 
-    # Fit the n-gram weights: on all rows for the model, and without each run's dev rows for those.
-    ngrams, scores = None, [np.zeros_like(outcome.dev_logits) for _, outcome in checked]
+    # Fit the n-gram weights: without each run's dev rows, for those, and on all rows for the model.
     try:
-        if settings.ngrams and embedding.tokenizer.size < 2**ID_BITS:
-            fitter = NgramFitter(copies[0], rows.distinct, initial.weights.classes, settings.ngrams, rng)
-            subsets = [run.kept for run, _ in checked if not dev] + [np.ones(len(copies[0]), bool)]
-            tables = map_in_threads(lambda subset: initial.joined(fitter.fit(subset)), subsets, job.n_jobs)
-            for table, own, (run, _) in zip(tables, scores, checked, strict=False):
-                NgramScorer(table, own.shape[1]).add_to(own, run.dev.tokens)  # type: ignore[union-attr]
-            ngrams = tables[-1]
+        tables = _ngram_tables(copies[0], rows, [run.kept for run in checked], initial, settings, rng, job)
     except KeyboardInterrupt:
-        ngrams, scores, interrupted = initial.ngrams, [0 * own for own in scores], True
+        tables, interrupted = [initial.ngrams] * (len(checked) + 1), True
 
-    weights = last.whole(initial.weights)
+    weights = outcomes[-1].whole(initial.weights)
     record = Record(
         embedding.source, embedding.revision, embedding.coverage, max(len(rows), initial.rows), 0, job.seed,
-        first.curve, first.best_epoch, class_weight=rows.class_weight,
+        outcomes[0].curve, outcomes[0].best_epoch, class_weight=rows.class_weight,
     )  # fmt: skip
     model = Model(
-        embedding.tokenizer, weights, rows.targets.labels, settings, record, ngrams, initial.calibration.head,
-        initial.origins_after(weights, last.tokens), familiarity=familiarity,
+        embedding.tokenizer, weights, rows.targets.labels, settings, record, tables[-1], initial.calibration.head,
+        initial.origins_after(weights, outcomes[-1].tokens),
+        familiarity=initial.familiarity_after(familiarity, len(rows)),
     )  # fmt: skip
-    parts = [
-        HeldOut(outcome.dev_logits, own, held.targets, held.weights)  # type: ignore[arg-type]
-        for (_, outcome), own, held in zip(checked, scores, dev_rows, strict=False)
-    ]
-    held_out = HeldOut.join(parts) if parts else None
+    held_out = HeldOut.join(list(map(_held_out, checked, outcomes, tables))) if checked else None
     return Trained(model, held_out, initial.calibration, initial.min_dev_rows, interrupted)
+
+
+def _runs(
+    rows: TrainingRows, examples: Examples, dev: TrainingRows | None,
+    initial: Initial, settings: Settings, rng: np.random.Generator, job: Job,
+) -> list[Run]:  # fmt: skip
+    """One for each split; and one on all the rows, if there is no split or the rows are few enough to train again."""
+
+    def run(kept: np.ndarray, held: TrainingRows | None, checked_on: Examples | None) -> Run:
+        return Run(np.append(kept, np.ones(len(initial.replay or ()), bool)), held, checked_on, rng.integers(2**32))
+
+    if dev:
+        return [run(np.ones(len(rows), bool), dev, _examples(dev, initial.embedding, settings, job))]
+    splits = [(split.train, np.flatnonzero(split.test)) for split in dev_splits(rows, settings, rng)]
+    runs = [run(kept, rows.take(held), examples.take(held)) for kept, held in splits]
+    if not runs or len(rows) <= settings.recipe.refit_rows:
+        runs.append(run(np.ones(len(rows), bool), None, None))
+    return runs
+
+
+def _ngram_tables(
+    examples: Examples, rows: TrainingRows, subsets: list[np.ndarray],
+    initial: Initial, settings: Settings, rng: np.random.Generator, job: Job,
+) -> Sequence[Ngrams | None]:  # fmt: skip
+    """One for each subset of the examples. The last is for all of them."""
+    if not (subsets and subsets[-1].all()):
+        subsets = [*subsets, np.ones(len(examples), bool)]
+    if not settings.ngrams or initial.embedding.tokenizer.size >= 2**ID_BITS:
+        return [None] * len(subsets)
+    fitter = NgramFitter(examples, rows.distinct, initial.weights.classes, settings.ngrams, rng)
+    return map_in_threads(lambda subset: initial.joined(fitter.fit(subset)), subsets, job.n_jobs)
+
+
+def _held_out(run: Run, outcome: Outcome, ngrams: Ngrams | None) -> HeldOut:
+    assert run.held and run.dev and outcome.dev_logits is not None
+    scores = np.zeros_like(outcome.dev_logits)
+    if ngrams:
+        NgramScorer(ngrams, scores.shape[1]).add_to(scores, run.dev.tokens)
+    return HeldOut(outcome.dev_logits, scores, run.held.targets, run.held.weights)
 
 
 def _examples(rows: TrainingRows, embedding: Embedding, settings: Settings, job: Job) -> Examples:

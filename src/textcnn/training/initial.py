@@ -1,6 +1,6 @@
 """The state that a fit starts from: random filters over pretrained vectors, or an earlier model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,13 @@ class Initial:
     ngram_scales: np.ndarray | None = None  # each multiplied by its class's entry here.
     origins: Origins | None = None
     familiarity: np.ndarray | None = None
+
+    def prepared(self, examples: Examples) -> Examples:
+        """With their weights scaled, and the replayed rows after them."""
+        if self.replay is None:
+            return examples
+        scaled = replace(examples, row_weights=(examples.row_weights * self.row_scales).astype(np.float32))
+        return Examples.join([scaled, self.replay])
 
     def joined(self, ngrams: Ngrams) -> Ngrams:
         if self.ngrams is None or self.ngram_scales is None:

@@ -2,14 +2,15 @@
 
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from textcnn._utils.threads import map_in_threads
 from textcnn.backends import Examples
 from textcnn.settings import Settings
+from textcnn.training.dataset import TrainingRows
 from textcnn.training.loop import Job, Outcome, train
 from textcnn.weights import Weights
 
@@ -17,8 +18,9 @@ from textcnn.weights import Weights
 @dataclass(frozen=True)
 class Run:
     kept: np.ndarray  # bool (rows,): the rows to train on
-    dev: Examples | None
-    rng: np.random.Generator
+    held: TrainingRows | None  # Those to check it on,
+    dev: Examples | None  # and their tokens.
+    seed: Any
 
 
 def train_runs(
@@ -49,7 +51,7 @@ def train_runs(
         own = replace(job, progress=progress, quiet=job.quiet or number > 0)
         try:
             with suppress(CancelledError):
-                rng, rows = deepcopy(run.rng), np.flatnonzero(run.kept)
+                rng, rows = np.random.default_rng(run.seed), np.flatnonzero(run.kept)
                 outcomes[number] = train(start, examples, run.dev, settings, rng, own, epochs, copies, rows)
                 interrupted |= outcomes[number].interrupted
         except BaseException:

@@ -18,12 +18,10 @@ from textcnn.vectors import hub
 from textcnn.vectors.choice import choose_vectors, is_korean, sample_of
 from textcnn.vectors.files import Entry, read_vector_file
 from textcnn.vectors.pipelines import find_pipeline, read_pipeline
-from textcnn.vectors.reduction import SPREAD, fitted_to_data, fitted_to_size
+from textcnn.vectors.reduction import SPREAD, fitted_to_size, normalized
 
 logger = logging.getLogger(__name__)
 
-_COUNTED_TEXTS = 10_000
-_HALF_TRUSTED_ROWS = 2000  # Axes fitted to the tokens of far fewer rows suit no other texts.
 KEPT_WORDS = 100_000  # From a source of word vectors the model keeps this many, besides the data's own words.
 
 
@@ -69,12 +67,7 @@ def embedding_for(
     coverage, matrix = _coverage(words, pieces), matrix[: len(pieces)]
     tokenizer = _tokenizer_for(spec, texts, sources)
     if settings.recipe.normalizes_vectors:
-        uses = np.bincount(tokenizer.encode(sample_of(texts, _COUNTED_TEXTS), n_jobs).ids, minlength=len(pieces))
-        trust = 1 / (1 + (_HALF_TRUSTED_ROWS / len(texts)) ** 2)
-        vectors, spread = (
-            fitted_to_data(matrix, name, settings.embedding_dim, uses[: len(pieces)], trust, n_jobs),
-            SPREAD,
-        )
+        vectors, spread = normalized(matrix, name, settings.embedding_dim, n_jobs), SPREAD
     else:
         vectors, spread = fitted_to_size(matrix, name, settings.embedding_dim)
     return Embedding(tokenizer, _filled_up(vectors, tokenizer, spread, rng), name, hub.revision_of(source), coverage)

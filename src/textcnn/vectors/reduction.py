@@ -17,7 +17,7 @@ def fitted_to_size(matrix: np.ndarray, name: str, dim: int) -> tuple[np.ndarray,
     rows = _sample_of(matrix, name, 32_768)
     if matrix.shape[1] > dim:
         with serial_blas():
-            matrix = _projection(matrix[rows], np.ones(len(rows)), dim)(matrix)
+            matrix = _projection(matrix[rows], dim)(matrix)
     spread = _spread_of(matrix[rows], name)
     # The paper takes word2vec's vectors as they are. Its rates suit any on about that scale, and no others.
     if 0.5 < spread / SPREAD < 2:
@@ -25,15 +25,10 @@ def fitted_to_size(matrix: np.ndarray, name: str, dim: int) -> tuple[np.ndarray,
     return (matrix * np.float32(SPREAD / spread)).astype(np.float16), SPREAD
 
 
-def fitted_to_data(
-    matrix: np.ndarray, name: str, dim: int, uses: np.ndarray, trust: float, n_jobs: int | None = 1
-) -> np.ndarray:
-    """float16, in at most `dim` dimensions: those in which the data's own tokens differ most.
-
-    `uses` counts each token in the data. Those tokens have the share `trust` of the say, and the vocabulary the rest.
-    """
-    rows = _sample_of(matrix, name, _BLOCK)
-    centre, say = matrix[rows].mean(axis=0), np.sqrt(uses[uses > 0])
+def normalized(matrix: np.ndarray, name: str, dim: int, n_jobs: int | None = 1) -> np.ndarray:
+    """For the default preset: float16, with WIDE_SPREAD. Vectors too large for `dim` get one length before the PCA."""
+    sample = matrix[_sample_of(matrix, name, _BLOCK)]
+    centre = sample.mean(axis=0)
 
     def directions(vectors: np.ndarray) -> np.ndarray:
         vectors = vectors - centre
@@ -44,12 +39,8 @@ def fitted_to_data(
         return project(directions(vectors)) if project else vectors
 
     with serial_blas():
-        project = None
-        if matrix.shape[1] > dim:
-            shares = np.append(np.full(len(rows), (1 - trust) / len(rows)), trust * say / say.sum())
-            rows = np.append(rows, np.flatnonzero(uses))
-            project = _projection(directions(matrix[rows]), shares, dim)
-        scale = np.float32(WIDE_SPREAD / _spread_of(reduced(matrix[rows]), name))
+        project = _projection(directions(sample), dim) if matrix.shape[1] > dim else None
+        scale = np.float32(WIDE_SPREAD / _spread_of(reduced(sample), name))
         blocks = np.array_split(matrix, len(matrix) // _BLOCK + 1)
         return np.concatenate(map_in_threads(lambda block: (reduced(block) * scale).astype(np.float16), blocks, n_jobs))
 
@@ -66,11 +57,10 @@ def _spread_of(sample: np.ndarray, name: str) -> float:
     return spread
 
 
-def _projection(sample: np.ndarray, weights: np.ndarray, dim: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Onto the principal axes of the sample's weighted rows."""
-    shares = (weights / weights.sum()).astype(np.float32)
-    mean = shares @ sample
-    sample = (sample - mean) * np.sqrt(shares)[:, None]
+def _projection(sample: np.ndarray, dim: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Onto the principal axes of the sample."""
+    mean = sample.mean(axis=0)
+    sample = (sample - mean) / np.float32(len(sample) ** 0.5)
     axes = np.linalg.eigh((sample.T @ sample).astype(np.float64))[1][:, : -dim - 1 : -1]
     axes = np.ascontiguousarray(axes, np.float32)
     return lambda vectors: vectors @ axes - mean @ axes
