@@ -208,6 +208,13 @@ def test_a_student_that_does_worse_than_the_labels_alone_is_dropped(topics, pool
     assert model.score(*test) > 0.85
 
 
+def test_cut_texts_are_reported_once(topics, pool, caplog):
+    classifier(max_length=3, epochs=1).fit(*topics.rows(15, 0), unlabelled=pool[:50])
+    assert [message for message in caplog.messages if "max_length" in message] == [
+        "Texts cut to their first 3 tokens (max_length): 15."
+    ]
+
+
 def test_a_few_unlabelled_rows_change_nothing(topics, pool, test):
     models = [classifier().fit(*topics.rows(90, 0), unlabelled=each) for each in (None, pool[:5])]
     np.testing.assert_array_equal(*(model.predict_proba(test[0]) for model in models))
@@ -287,6 +294,7 @@ def test_a_teacher_that_cannot_be_had_is_refused(topics, refuses, tmp_path, monk
     monkeypatch.setattr("huggingface_hub.model_info", offline)
     refuses(r"Cannot get the teacher 'nobody/nothing' \(No network\)", *topics.rows(15, 0), teacher="nobody/nothing")
     refuses("Cannot get the teacher", *topics.rows(15, 0), teacher=tmp_path)
+    refuses("no such folder", *topics.rows(15, 0), teacher=tmp_path / "missing")
     refuses("teacher must be", *topics.rows(15, 0), teacher=True)
 
 

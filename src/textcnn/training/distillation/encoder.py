@@ -128,13 +128,13 @@ def _load(source: str, device: str, job: Job) -> "SentenceTransformer":
     from sentence_transformers import SentenceTransformer
 
     revision, local = revision_of(source), Path(source).exists()
+    if not local and (source.startswith((".", "~")) or Path(source).is_absolute()):
+        raise TextCNNError(f"Cannot get the teacher {source!r}: there is no such folder.")
     try:
         with _no_progress_bars():
             try:
                 # The default vectors leave a part of the model in the cache, which would load with another pooling.
-                if not (
-                    local or isinstance(hub.try_to_load_from_cache(source, "modules.json", revision=revision), str)
-                ):
+                if not local and hub.try_to_load_from_cache(source, "modules.json", revision=revision) is None:
                     raise FileNotFoundError(source)
                 model = SentenceTransformer(source, device=device, revision=revision, local_files_only=True)
             except Exception:

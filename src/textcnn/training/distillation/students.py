@@ -1,7 +1,9 @@
 """Training a student on real labels and pseudo-labels, and checking it on real labels alone."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ import pyarrow as pa
 from textcnn._utils.threads import map_in_threads, serial_blas
 from textcnn.heads import Score
 from textcnn.model import Model
+from textcnn.model.model import report_cuts, shortened
 from textcnn.settings import Settings
 from textcnn.targets import SINGLE
 from textcnn.training.calibration import HeldOut, calibration_for
@@ -90,7 +93,7 @@ def distil(
     if start:
         embedding = Embedding(start.tokenizer, start.weights.vectors)
     trainer = _Trainer(settings, start, embedding or seeded_embedding(rows, settings, job))
-    with serial_blas():
+    with serial_blas(), _cuts_reported_once(rows, trainer, job):
         if rows.teacher and are_class_names(rows) and rows.unlabelled:
             return _from_class_names(rows, dev, trainer, job)
         return _from_labels(rows, dev, trainer, job)
@@ -248,6 +251,21 @@ def _record(rows: TrainingRows, unlabelled: int, spans: int) -> dict[str, Any]:
         "class_names_only": False,
         "used": True,
     }
+
+
+@contextmanager
+def _cuts_reported_once(rows: TrainingRows, trainer: _Trainer, job: Job) -> Iterator[None]:
+    """Each of the many models that are trained and run would warn of the same texts."""
+    if not (most := trainer.settings.max_length):
+        yield
+        return
+    report_cuts(shortened(trainer.embedding.tokenizer.encode(rows.texts, job.n_jobs), most)[1], most)
+    logger, silence = logging.getLogger(report_cuts.__module__), logging.Filter("no logger has this name")
+    logger.addFilter(silence)
+    try:
+        yield
+    finally:
+        logger.removeFilter(silence)
 
 
 def _side_by_side(function: Callable[[Any, Job], Result], items: Sequence[Any], job: Job) -> list[Result]:
