@@ -11,7 +11,7 @@ import argparse
 import json
 import pickle
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -197,20 +197,27 @@ def print_tables(results):
         table("Calibration error, %", ample, ["labels", *TAUGHT], key="calibration_error")
 
 
-def print_times(with_setfit):
-    """Whole commands on 10,000 short rows, and prediction beside a model without a teacher."""
-    task = task_for("banking77@10", 0)
+def trained_and_timed(case, methods):
+    """Whole commands, with 10,000 unlabelled rows."""
+    task, models = task_for(case, 0), {}
     with tempfile.TemporaryDirectory() as folder:
-        data, pool, models = Path(folder, "data.jsonl"), Path(folder, "pool.jsonl"), {}
+        data, pool, path = (Path(folder, name) for name in ("data.jsonl", "pool.jsonl", "model"))
         pairs = zip(task.texts, task.labels, strict=True)
         data.write_text("".join(json.dumps({"text": text, "label": label}) + "\n" for text, label in pairs))
         pool.write_text("".join(json.dumps({"text": text}) + "\n" for text in (task.pool + task.test_texts)[:10_000]))
         options = {"labels": [], "self": ["--unlabelled", pool], "teacher": ["--unlabelled", pool, "--teacher", "auto"]}
-        run(TEXTCNN, "train", data, "--unlabelled", pool, "-o", Path(folder, "first"))  # Compiles the kernels.
-        for method, own in options.items():
-            path = Path(folder, method)
-            row(f"train, {method}", f"{seconds(lambda: run(TEXTCNN, 'train', data, *own, '-o', path)):.1f} s")  # noqa: B023
+        run(TEXTCNN, "train", data, "-o", path)  # Compiles the kernels.
+        for method in methods:
+            time = seconds(partial(run, TEXTCNN, "train", data, *options[method], "-o", path))
+            row(f"train {case}, {method}", f"{time:.1f} s")
             models[method] = load_model(path)
+    return task, models
+
+
+def print_times(with_setfit):
+    """MR's rows are twice as long as banking77's, and its 200 labels need more folds."""
+    trained_and_timed("mr#200", TAUGHT)
+    task, models = trained_and_timed("banking77@10", ["labels", *TAUGHT])
     texts = task.test_texts
     times = best_of(20, **{method: lambda model=model: model.predict(texts) for method, model in models.items()})
     if with_setfit:

@@ -173,6 +173,19 @@ def test_each_text_is_encoded_once_across_folds(topics, pool, teacher, monkeypat
     assert max(read.values()) == 1
 
 
+def test_what_was_encoded_before_tuning_ran_out_of_time_is_kept(pool, teacher, monkeypatch):
+    def stop(share):
+        raise TimeoutError
+
+    read, encoded, own = [], Teacher._encoded, Teacher(teacher, as_texts(pool), JOB)
+    monkeypatch.setattr(Teacher, "_encoded", lambda self, new, job: read.extend(new) or encoded(self, new, job))
+    with pytest.raises(TimeoutError):
+        own.encode(as_texts(pool), replace(JOB, progress=stop))
+    assert 0 < len(read) < len(pool)
+    own.encode(as_texts(pool), JOB)
+    assert sorted(read) == sorted(pool)
+
+
 def test_the_end_of_a_text_longer_than_the_window_counts(topics, teacher):
     opening = " ".join(FILLER * 2)
     ends = [" ".join(topics.words[name]) for name in topics.names]

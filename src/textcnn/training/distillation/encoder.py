@@ -4,6 +4,7 @@ import os
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,13 +58,11 @@ class Teacher:
 
     def encode(self, texts: pa.LargeStringArray, job: Job) -> np.ndarray:
         """float32 (texts, dim). A text that does not fit the model gets the mean of its windows' vectors."""
-        if new := [text for text in dict.fromkeys(texts.to_pylist()) if text not in self._vectors]:
-            parts = [self._windows(text) for text in new]
-            windows = [window for part in parts for window in part]
-            weighted = self._encoded(windows, job) * np.array([[len(window) or 1] for window in windows], np.float32)
-            sums = np.add.reduceat(weighted, np.cumsum([0, *map(len, parts[:-1])]))
-            self._vectors.update(zip(new, unit_rows(sums), strict=True))
-        return np.stack([self._vectors[text] for text in texts.to_pylist()])
+        parts = [self._windows(text) for text in texts.to_pylist()]
+        windows = [window for part in parts for window in part]
+        self._read([window for window in dict.fromkeys(windows) if window not in self._vectors], job)
+        weighted = np.stack([self._vectors[window] * (len(window) or 1) for window in windows])
+        return unit_rows(np.add.reduceat(weighted, np.cumsum([0, *map(len, parts[:-1])])))
 
     def _windows(self, text: str) -> list[str]:
         if len(text) <= self._window:
@@ -73,28 +72,25 @@ class Teacher:
             return [text[start : start + self._window] for start in starts]
         return textwrap.wrap(text, self._window) or [""]
 
-    def _encoded(self, texts: list[str], job: Job) -> np.ndarray:
-        """In batches of similar length, longest first, so that little is padding and progress is steady."""
+    def _read(self, texts: list[str], job: Job) -> None:
+        """In batches of similar length, so that little is padding. Each is kept at once, as `progress` may stop us."""
+        texts = sorted(texts, key=len, reverse=True)
+        done = np.cumsum([len(text) + 16 for text in texts])
+        size = _BATCH_CHARACTERS * (1 if self._device.type == "cpu" else 16)
+        for first, last in pairwise([*np.unique(done // size, return_index=True)[1], len(texts)]):
+            self._vectors.update(zip(texts[first:last], self._encoded(texts[first:last], job), strict=True))
+            job.progress(done[last - 1] / done[-1])
+
+    def _encoded(self, batch: list[str], job: Job) -> np.ndarray:
         from textcnn.backends.torch.devices import working
 
-        costs = np.array([len(text) + 16 for text in texts])
-        order = np.argsort(-costs, kind="stable")
-        done = np.cumsum(costs[order])
-        size = _BATCH_CHARACTERS * (1 if self._device.type == "cpu" else 16)
-        batches = np.split(order, np.flatnonzero(np.diff(done // size)) + 1)
-        parts = []
         with working(self._device, thread_count(job.n_jobs), "in the teacher. Choose a smaller one, or --device cpu."):
-            for batch, end in zip(batches, np.cumsum([len(batch) for batch in batches]), strict=True):
-                vectors = self._model.encode(
-                    [texts[row] for row in batch], prompt=self._prompt, batch_size=len(batch),
-                    convert_to_tensor=True, show_progress_bar=False,
-                )  # fmt: skip
-                parts.append(vectors.float().cpu().numpy())
-                job.progress(done[end - 1] / done[-1])
-        encoded = np.concatenate(parts)[np.argsort(order)]
-        if not np.isfinite(encoded).all():
+            vectors = self._model.encode(
+                batch, prompt=self._prompt, batch_size=len(batch), convert_to_tensor=True, show_progress_bar=False
+            )
+        if not vectors.isfinite().all():
             raise TextCNNError(f"The teacher {self.name} gives vectors that are not numbers. Choose another.")
-        return unit_rows(encoded)
+        return unit_rows(vectors.float().cpu().numpy())
 
     def _characters_per_token(self, texts: pa.LargeStringArray) -> float:
         """Raises if the tokens show that the model does not know the texts' language."""
