@@ -1,6 +1,6 @@
 """The ONNX export against a plain PyTorch export of the same network, both in ONNX Runtime, from ids to scores.
 
-The plain export has less to do: it has no mask, n-gram votes or softmax.
+The plain export has less to do: it has no mask, n-gram weights or softmax.
 """
 
 import argparse
