@@ -1,4 +1,4 @@
-"""Confidence on unreadable text, forgetting in a warm start, and a very rare class.
+"""Confidence on unreadable and off-topic text, forgetting in a warm start, and a very rare class.
 
 python benchmarks/safety.py
 """
@@ -48,6 +48,22 @@ def unreadable_text():
         print(f"| {name} | " + " | ".join(f"{after} ({before})" for before, after in zip(*columns, strict=True)) + " |")
 
 
+def off_topic_text():
+    """The class "other" is 300 texts from three sources. The off-topic test texts come from those and two more."""
+    sources = [load(name) for name in ("goemotions", "trec", "sms-spam", "cooking", "subj")]
+    other = [text for source in sources[:3] for text in source.train_texts[:100]]
+    strays, split = [text for source in sources for text in source.test_texts[:400]], load("banking77")
+    print("| Classes | Off-topic texts accepted at 0.8 | Accuracy |")
+    for count in (77, 5):
+        classes = set(np.random.default_rng(0).choice(sorted(set(split.train_labels)), count, replace=False))
+        train, test = ([row for row in zip(*part, strict=True) if row[1] in classes] for part in (split[:2], split[2:]))
+        for more in ([], [(text, "other") for text in other]):
+            classifier = TextCNNClassifier(random_state=0).fit(*zip(*train, *more, strict=True))
+            accepted = np.mean([label in classes for label in classifier.predict(strays, min_confidence=0.8)])
+            accuracy = classifier.score(*zip(*test, strict=True))
+            print(f"| {count}{' and other' * bool(more)} | {accepted:.1%} | {accuracy:.1%} |")
+
+
 def warm_start():
     """The new class is 40 questions about cooking."""
     new, rng = load("cooking").train_texts, np.random.default_rng(0)
@@ -80,5 +96,6 @@ def rare_class():
 
 if __name__ == "__main__":
     unreadable_text()
+    off_topic_text()
     warm_start()
     rare_class()

@@ -92,7 +92,7 @@ def test_a_new_class_alone_is_learned_and_replay_keeps_the_old_ones(classifier, 
 def test_rows_that_an_absent_class_would_lose_to_another_are_refused(forty_topics):
     classifier, (texts, labels) = forty_topics
     own, others = ([text for text, label in zip(texts, labels, strict=True) if label == n][:20] for n in (3, 4))
-    with pytest.raises(TextCNNError, match="labelled 40 for '3', which has no rows here"):
+    with pytest.raises(TextCNNError, match="labelled 40 for classes that have no rows here, such as '3'"):
         continued(classifier, own, [40] * 20)
     assert continued(classifier, own + others, [3] * 20 + [4] * 20).score(texts, labels) > 0.9
 

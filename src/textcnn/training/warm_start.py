@@ -90,13 +90,14 @@ def _check_keepable(model: Model, rows: TrainingRows, absent: np.ndarray, is_new
     decisions = model.decide(rows.texts, n_jobs=job.n_jobs, device=job.device)
     best = decisions.best[:, 0]
     taken = absent[best] & (decisions.confidence[:, 0] >= 0.5)
-    pairs, counts = np.unique(np.stack([truth.ids[taken], best[taken]]), axis=1, return_counts=True)
-    for (label, old), count in zip(pairs.T, counts, strict=True):
-        if count >= max(5, rows.targets.counts[label] / 2):
-            raise TextCNNError(
-                f"The model takes {count:,} of the rows labelled {rows.targets.labels.names[label]!r} for "
-                f"{names[old]!r}, which has no rows here, so it could not learn to tell the two apart. {advice}"
-            )
+    counts = np.bincount(truth.ids[taken], minlength=len(rows.targets.labels))
+    if (contested := counts >= np.maximum(5, rows.targets.counts / 2)).any():
+        label = contested.argmax()
+        old = np.bincount(best[taken & (truth.ids == label)]).argmax()
+        raise TextCNNError(
+            f"The model takes {counts[label]:,} of the rows labelled {rows.targets.labels.names[label]!r} for classes "
+            f"that have no rows here, such as {names[old]!r}, so it could not learn to tell them apart. {advice}"
+        )
 
 
 def _new_class_scales(is_new: np.ndarray, rows: TrainingRows, model: Model) -> np.ndarray | float:
