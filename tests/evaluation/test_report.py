@@ -66,17 +66,20 @@ def large(write):
 
 def test_markup_shows_as_typed(classifier, model_path, write, visit):
     odd = '"><img src=x>&amp;{{ 1 }}$x^$ 환불'
-    text = f"</span><script>document.title = 1</script> {odd}" + "  my refund" * 20
-    model = replace(classifier.model_, labels=Labels((odd, "login", "shipping")))
-    texts, labels = [text, text, "parcel", "", "locked", "my parcel"], ["login", "login", "shipping", "login", odd, odd]
+    text = f"</span><script>document.title = 1</script> {odd}"
+    given = classifier.predict([text])[0]
+    model = replace(classifier.model_, labels=Labels(tuple(odd if name == given else name for name in CUES)))
+    true, other = (name for name in CUES if name != given)
+    first, second = CUES[true][0], CUES[other][0]
+    texts, labels = [text, text, second, "", first, f"my {second}"], [true, true, other, true, odd, odd]
     page = visit(write(model, texts, labels, "--by", odd, "--against", model_path, name=odd, **{odd: [odd] * 6}))
     assert page.title() == page.inner_text("h1") == f"{odd} on rows.csv"
     assert page.locator("script").count() == 0
     assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 3
     mistakes = page.locator("#mistakes li > p:first-child").all_inner_texts()
-    assert sorted(mistakes) == sorted([text, "locked", "my parcel", "(no text)"]) and mistakes[-1] == "(no text)"
-    assert "parcel" in page.locator("#mistakes li mark").all_inner_texts()
-    assert page.locator("#pairs tr").nth(1).locator("td").all_inner_texts()[:4] == ["login", odd, "2", "66.7%"]
+    assert sorted(mistakes) == sorted([text, first, f"my {second}", "(no text)"]) and mistakes[-1] == "(no text)"
+    assert second in page.locator("#mistakes li mark").all_inner_texts()
+    assert page.locator("#pairs tr").nth(1).locator("td").all_inner_texts()[:4] == [true, odd, "2", "66.7%"]
     for table in ("#classes", "#slices", "#models"):
         assert odd in page.locator(f"{table} td").all_inner_texts()
     assert page.locator("#scores b").first.inner_text() == "16.7%"
