@@ -92,7 +92,9 @@ def values(column: pa.Array) -> list[Any]:
             column = column.cast(_without_nanoseconds(column.type, True)) if nested else _time_text(column)
     cells = column.to_pylist(maps_as_pydicts="lossy")
     if isinstance(column.type, pa.JsonType):
-        cells = [cell and json.loads(cell) for cell in cells]
+        return [cell and json.loads(cell) for cell in cells]
+    if not pa.types.is_floating(getattr(column.type, "value_type", column.type)):
+        return cells
     return [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
 
 

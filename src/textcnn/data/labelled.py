@@ -137,8 +137,8 @@ def _targets(
         table, keep = soft_labels(cells, where, request)
         return table, keep, bool(options.multi_label or request.saved.multi_label), table.column_names
     names, multi_label = classes(counts, where, request)
-    groups = list(map(names.get, cells))  # type: ignore[arg-type]
-    keep = _some(np.fromiter((group is not None for group in groups), bool, len(groups)), where)
+    label_of: dict[Any, Any] = {cell: own if multi_label else own[0] for cell, own in names.items() if own is not None}
+    keep = _some(np.fromiter(map(label_of.__contains__, cells), bool, len(cells)), where)
     if request.known_labels is None:
         rows_of: Counter[str] = Counter()
         for cell, count in counts.items():
@@ -158,8 +158,8 @@ def _targets(
         log.warning(
             "No other row has the first row's label, %r. If that row is a header, name a column with --text.", cells[0]
         )
-    kept: Any = compress(groups, keep.tolist())
-    labels = list(map(list, kept)) if multi_label else [group[0] for group in kept]
+    kept = map(label_of.__getitem__, cells if keep.all() else compress(cells, keep.tolist()))
+    labels = list(map(list, kept) if multi_label else kept)
     return labels, keep, multi_label, list(dict.fromkeys(matrix_classes(list(counts), request).values())) or None
 
 

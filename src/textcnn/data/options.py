@@ -1,5 +1,6 @@
 """What is known about a file before it is opened: the user's options and the layout that the model saved."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -113,12 +114,14 @@ class Request:
 
     def known_share(self, cells: Sequence[str]) -> float:
         """The share of `cells` that hold a label of the model, or a list that starts with one."""
-        known = self.labels
-        firsts = (cell.split(",")[0].strip("[]'\"") for cell in cells)
+        if not (known := self.labels) or not cells:
+            return 0.0
         found = (
-            label_key(cell) in known or label_key(first) in known for cell, first in zip(cells, firsts, strict=True)
+            count
+            for cell, count in Counter(cells).items()
+            if label_key(cell) in known or label_key(cell.split(",")[0].strip("[]'\"")) in known
         )
-        return sum(found) / len(cells) if known and cells else 0.0
+        return sum(found) / len(cells)
 
 
 def _keys(names: list[str]) -> set[str]:

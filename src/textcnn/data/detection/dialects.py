@@ -56,14 +56,16 @@ def _is_spaced(head: str, separator: str) -> bool:
 def _quote(head: str, separator: str) -> str:
     """`'` if cells that open with it close with it and some need it, or most rows have one. Otherwise `"`."""
     edge = re.escape(separator)
-    start = rf"(?:^|(?<={edge}))"
-    if "'" not in head or not (opened := len(re.findall(rf"(?m){start} ?'", head))):
+
+    def openings(quote: str, text: str) -> int:
+        return sum(f"\n{text}".count(before + quote) for before in ("\n", separator, f"{separator} "))
+
+    if (opened := openings("'", head)) <= openings('"', head) / 2:
         return '"'
-    quoted = re.compile(rf"(?m){start} ?'((?:[^'\\]|''|\\.)*+)'(?={edge}|\r?$)")
+    quoted = re.compile(rf"'(?:(?<![^{edge}\n]')|(?<={edge} '))((?:[^'\\]|''|\\.)*+)'(?={edge}|\r?\n)")
     cells, outside = quoted.findall(head), quoted.sub("", head)
     needed = any(separator in cell or "''" in cell for cell in cells) or 2 * len(cells) > head.count("\n")
-    unclosed = len(re.findall(rf"(?m){start}'", outside))
-    return "'" if needed and unclosed <= opened / 20 and not re.search(rf'(?m){start} ?"', outside) else '"'
+    return "'" if needed and openings("'", outside) <= opened / 20 and not openings('"', outside) else '"'
 
 
 def _evidence(head: str, dialect: Dialect, tabular: bool, request: Request) -> tuple[bool, bool, float]:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from textcnn.data.arrays import as_text, values, without_errors
+from textcnn.data.arrays import TEXT, as_text, without_errors
 from textcnn.data.cells import cell_text
 from textcnn.data.names import fold, label_key, whole
 from textcnn.data.options import Request
@@ -45,6 +46,10 @@ def label_cells(
     if len(columns) > 1:
         return _matrix(columns, where)
     [column] = columns.values()
+    if getattr(column.type, "value_type", None) in (TEXT, pa.string()) and pa.types.is_list(column.type):
+        shared: dict[Cell, Cell] = {}  # Lists of names need no parsing.
+        lists = ("" if cell is None else tuple(cell) if all(cell) else _cell(cell) for cell in column.to_pylist())
+        return [shared.setdefault(cell, cell) for cell in lists]
     encoded = as_text(without_errors(column)).dictionary_encode()
     distinct: list[Any] = encoded.dictionary.to_pylist()
     if not request.options.regression:
@@ -56,7 +61,7 @@ def label_cells(
         numbers = request.options.regression or _knows_numbers(class_names, request)
         names = {} if numbers else {str(number): name for number, name in enumerate(class_names)}
         distinct = [_renamed(cell, names | {"-1": ""}) for cell in distinct]  # `datasets` writes -1 for no label.
-    return list(map(distinct.__getitem__, values(encoded.indices)))
+    return list(map(distinct.__getitem__, np.from_dlpack(encoded.indices).tolist()))
 
 
 def _knows_numbers(class_names: Sequence[str], request: Request) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -22,6 +23,7 @@ from textcnn.data.quoting import Dialect, whole_rows
 from textcnn.data.sheet import MAX_CELLS, SAMPLE_ROWS, Sheet, Storage, check_width, column_names
 from textcnn.data.streams import is_escaped, undecodable
 from textcnn.errors import TextCNNError
+from textcnn.text.strings import utf8_of
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +45,13 @@ def read_delimited(lines: Iterable[str], dialect: Dialect, name: str, request: R
     if head and cells == len(head) + 1 and all(row[0] == str(number) for number, row in enumerate(body[:3], 1) if row):
         head = ["", *head]  # R gives its row numbers no cell in the header.
     named, spills = used_width(head), _ends_in_text(head, body)
-    filled = max(map(used_width, body), default=0)
+    widths = Counter(map(used_width, body))
+    filled = max(widths, default=0)
     width = max(named, min(filled, len(head) if spills else max(cells, len(head))), 1)
     names = column_names(head, width, name)
     parser = _Parser(name, dialect, names, max(cells, width), spills, request)
     batches = (parser.parse(text, numbers) for numbers, text in chain([(first_lines[skipped:], block)], blocks))
-    rare = 20 * sum(used_width(row) > named for row in body) < len(body)
+    rare = 20 * sum(count for used, count in widths.items() if used > named) < len(body)
     overflow = {names[named - 1]: names[named:]} if spills and rare else {}
     separator = dialect.separator.replace(ONE_COLUMN, "\t" if ".tsv" in name.lower() else ",")
     storage = Storage(".csv", separator=separator, header=head and [*head, *[""] * width][:width])
@@ -71,10 +74,11 @@ class _Parser:
     spills: bool
     request: Request
     merges: int = 0  # Reported so far.
+    patterns: list[str] | None = None  # For the values of the first column, and of the last.
 
     def parse(self, block: str, lines: range) -> pa.RecordBatch:
         batch = pa.RecordBatch.from_arrays(self._regular(block) or self._ragged(block, lines.start), self.columns)
-        if len(batch) < len(lines) and self.dialect.quote and self.merges < 5:
+        if 0 < len(batch) < len(lines) and self.dialect.quote and self.merges < 5:
             self._report_merged_rows(batch, block, lines.start)
         if batch.num_columns > 1 and not pc.all(nonblank(batch[0])).as_py():  # Alone, a blank cell is an empty text.
             batch = batch.filter(reduce(pc.or_, map(nonblank, batch.columns)))
@@ -135,14 +139,14 @@ class _Parser:
         Such a cell has a line that starts as the rows start, or ends as they end.
         """
         edge, width = re.escape(self.dialect.separator), batch.num_columns
-        first, last = (_values_pattern(batch[index]) for index in (0, -1))
+        first, last = self.patterns = self.patterns or [_values_pattern(batch[index]) for index in (0, -1)]
         for index, column in enumerate(batch.columns):
-            signs = [rf"\n(?:{first}){edge}\S"] * bool(first and index) + [rf"{edge}(?:{last})\r?\n"] * bool(
-                last and index < width - 1
-            )
-            if not (pattern := "|".join(signs) if width > 1 else r"\n"):
+            signs = [rf"\n(?:{first}){edge}[^\s\d]"] if first and index > 0 else []
+            signs += [rf"{edge}(?:{last})\r?\n"] if last and index < width - 1 else []
+            signs = [sign for sign in (signs if width > 1 else [r"\n"]) if _occurs(sign, column)]
+            if not signs:
                 continue
-            for cell in column.filter(pc.match_substring_regex(column, pattern))[: 5 - self.merges].to_pylist():
+            for cell in column.filter(pc.match_substring_regex(column, "|".join(signs)))[: 5 - self.merges].to_pylist():
                 opening = self.dialect.quote + re.split(r"[\r\n\"']", cell)[0]
                 log.warning(
                     "%s, line %s: a quoted cell runs over %d lines, which are read as one row. If they are rows of "
@@ -152,6 +156,13 @@ class _Parser:
                 self.merges += 1 if width > 1 else 5
                 if width == 1:  # Here every text of several lines looks the same, so one notice serves.
                     return
+
+
+def _occurs(pattern: str, column: pa.Array) -> bool:
+    """Searches all the cells as one string, which is several times as fast."""
+    ends = np.ascontiguousarray(utf8_of(column)[1][[0, -1]])
+    whole = pa.Array.from_buffers(TEXT, 1, [None, pa.py_buffer(ends), column.buffers()[2]])
+    return bool(pc.match_substring_regex(whole, pattern).true_count)
 
 
 def _values_pattern(column: pa.Array) -> str:

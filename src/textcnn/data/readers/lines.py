@@ -86,7 +86,7 @@ def _commas_end_tags(head: str) -> bool:
 
 
 def _fasttext(to_comma: bool, lines: pa.Array, request: Request) -> pa.RecordBatch:
-    punctuated = pc.match_substring_regex(lines, r"__label__\S*[,;]").true_count
+    punctuated = pc.match_substring_regex(lines, r"__label__[^\s,;]*[,;]").true_count
     tag = _TAG_TO_COMMA if to_comma else _TAG if punctuated else _SIMPLE_TAG
     parts = [tag.split(line) for line in lines.to_pylist()]  # Text, tag, text, ...
     tags = pc.split_pattern(strings([" ".join(part[1::2]) for part in parts]), " ").cast(pa.list_(TEXT))

@@ -268,6 +268,8 @@ def _wrapped_rows(record: Any, name: str, request: Request) -> list[Any] | None:
 
 
 def _too_deep(level: list[Any]) -> bool:
+    if {dict, list}.isdisjoint(map(type, chain.from_iterable(map(dict.values, level)))):
+        return False
     for _ in range(MAX_DEPTH):
         inner = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
         if not (level := [item for item in inner if isinstance(item, dict | list)]):

@@ -74,7 +74,7 @@ def json_lines_file(file: IO[bytes], plan: Plan) -> Iterator[Append]:
         if len(batch) and RECORD in batch.schema.names and not batch[RECORD].null_count:
             file.write(_extended_records(batch, plan.own))
         else:
-            file.write(b"".join(row + b"\n" for row in _json_rows(batch)))
+            file.write(b"\n".join([*_json_rows(batch), b""]))
 
     yield append
 
