@@ -1,16 +1,16 @@
 """Filter .jsonl.zst shards with textcnn and with datatrove's fastText filter: python benchmarks/shards.py [MEGABYTES]
 
 Both learn the same 1,600 film reviews. The shards repeat the other 400 in random orders, and each tool keeps those it
-takes for positive, on two cores, from its start to its last output. Needs datatrove, fasttext, fasteners, orjson,
-regex and zstandard.
+takes for positive, on two cores, from its start to its last output. Needs datatrove and what its filter asks
+for: fasttext-numpy2-wheel, fasteners, orjson, regex and zstandard.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,8 @@ from timing import row, run, seconds
 import textcnn
 
 SHARDS, WORKERS = 16, 2
+# The second was chosen on 400 of the training reviews, where it was as accurate as the first.
+MODELS = {"textcnn": {}, "textcnn, --filter-widths 2": {"filter_widths": (2,)}}
 TEXTCNN = sys.executable, "-m", "textcnn"
 DATATROVE = """
 import sys
@@ -65,7 +67,7 @@ def accuracy(folder, labels, copies):
     for path in folder.glob("*.zst"):
         with pa.CompressedInputStream(str(path), "zstd") as file:
             for line in file.read().splitlines():
-                kept[int(json.loads(line)["id"].partition("/")[0])] += 1
+                kept[int(re.search(rb'"id": ?"(\d+)/', line)[1])] += 1
     return np.where(np.array(labels) == "pos", kept, copies - kept).mean() / copies
 
 
@@ -79,9 +81,8 @@ def train_fasttext(folder, texts, labels):
     model.save_model(str(folder / "model.bin"))
 
 
-def in_memory(model_path, texts, megabytes):
+def in_memory(model, texts, megabytes):
     """MB/s of `predict_proba` on an Arrow column of the same texts."""
-    model = textcnn.load(model_path).set_params(n_jobs=WORKERS)
     column = pa.array(texts, pa.large_string())
     column = column.take(
         np.random.default_rng(0).integers(len(texts), size=len(texts) * megabytes * 10**6 // column.nbytes)
@@ -91,48 +92,45 @@ def in_memory(model_path, texts, megabytes):
 
 
 def timed(*command, **options):
-    """Seconds on the clock, and of all processors."""
-    began, used = time.perf_counter(), os.times()
     try:
-        run(*command, **options)
+        return seconds(lambda: run(*command, **options))
     except subprocess.CalledProcessError as error:
         sys.exit(error.stderr.decode())
-    return time.perf_counter() - began, sum(os.times()[2:4]) - sum(used[2:4])
 
 
 def main(folder, megabytes):
     data = load("movie-reviews")
     size, copies = write_shards(folder / "in", data.test_texts, megabytes)
-    train_fasttext(folder, data.train_texts, data.train_labels)
-    model = folder / "model.textcnn"
-    textcnn.TextCNNClassifier(n_jobs=WORKERS).fit(data.train_texts, data.train_labels).save(model)
-    ours = *TEXTCNN, "predict", model, "--text", "text", "--score", "pos", "--min-score", 0.5, "--threads", WORKERS
-    run(*ours, folder / "in" / "000.jsonl.zst", "-o", f"{folder}/warm/")  # Compiles the kernels, once a machine.
-    (folder / "peer.py").write_text(DATATROVE)
-    environment = os.environ | {"HF_ASSETS_CACHE": str(folder / "assets")}  # datatrove copies the model there.
-
-    peer, _ = timed(
-        sys.executable,
-        folder / "peer.py",
-        folder / "model.bin",
-        folder / "in",
-        folder / "peer",
-        WORKERS,
-        env=environment,
-    )
-    own, processor = timed(*ours, folder / "in", "-o", f"{folder}/out/")
-    memory = in_memory(model, data.test_texts, min(megabytes, 200))
-
     print(f"{size / 1e6:,.0f} MB unpacked, {copies * len(data.test_texts):,} documents, {SHARDS} shards\n")
-    row("Tool", "Seconds", "MB/s", "Accuracy")
-    row(*["---"] * 4)
-    for name, time_taken, output in (("datatrove with fastText", peer, "peer/kept"), ("textcnn predict", own, "out")):
+    (
+        folder / "warm"
+    ).mkdir()  # A first run compiles textcnn's kernels, and copies fastText's model to datatrove's cache.
+    (folder / "warm" / "a.jsonl").write_text('{"id": "0", "text": "a fine film"}\n' * 10_000)
+    row("Tool", "Seconds", "MB/s", "Times datatrove's rate", "Share of the rate in memory", "Accuracy")
+    row(*["---"] * 6)
+
+    def report(name, taken, output, share=""):
         right = accuracy(folder / output, data.test_labels, copies)
-        row(name, f"{time_taken:.1f}", f"{size / 1e6 / time_taken:.0f}", f"{right:.1%}")
-    print(f"\ntextcnn: {peer / own:.1f} times the rate, with {processor:.1f} s of processor time.")
-    print(f"That is {size / 1e6 / own / memory:.0%} of its rate on texts in memory, {memory:.0f} MB/s.")
+        row(name, f"{taken:.1f}", f"{size / 1e6 / taken:.0f}", f"{peer / taken:.1f}", share, f"{right:.1%}")
+
+    train_fasttext(folder, data.train_texts, data.train_labels)
+    (folder / "peer.py").write_text(DATATROVE)
+    environment = os.environ | {"HF_ASSETS_CACHE": str(folder / "assets")}
+    command = sys.executable, folder / "peer.py", folder / "model.bin"
+    timed(*command, folder / "warm", folder / "peer-warm", 1, env=environment)
+    peer = timed(*command, folder / "in", folder / "peer", WORKERS, env=environment)
+    report("datatrove, fastText with bigrams", peer, "peer/kept")
+
+    for number, (name, settings) in enumerate(MODELS.items()):
+        model = textcnn.TextCNNClassifier(n_jobs=WORKERS, **settings).fit(data.train_texts, data.train_labels)
+        model.save(path := folder / f"{number}.textcnn")
+        command = *TEXTCNN, "predict", path, "--score", "pos", "--min-score", 0.5, "--threads", WORKERS
+        timed(*command, folder / "warm", "-o", f"{folder}/warm-{number}/")
+        taken = timed(*command, folder / "in", "-o", f"{folder}/out-{number}/")
+        memory = in_memory(model, data.test_texts, min(megabytes, 200))
+        report(name, taken, f"out-{number}", f"{size / 1e6 / taken / memory:.0%} of {memory:.0f} MB/s")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 512)
+        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 1000)

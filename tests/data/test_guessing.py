@@ -68,6 +68,29 @@ def test_splits_files_and_dates_are_not_labels(sheet, pairs, cells):
         pairs(sheet(part=cells * 6))
 
 
+def test_a_name_does_not_settle_it_when_another_column_has_the_same_classes(sheet, pairs):
+    with pytest.raises(TextCNNError, match=r"'label'.*'corrected'"):
+        pairs(sheet(label=OTHER, corrected=TEAMS))
+    assert pairs(sheet(label=TEAMS, copy=TEAMS, channel=["chat", "mail"] * 6)) == ROWS
+    with pytest.raises(TextCNNError, match=r"'team'.*'label_source'"):
+        pairs(sheet(team=TEAMS, label_source=["model", "person"] * 6))
+
+
+def test_a_star_takes_every_item_of_a_list(jsonl, pairs):
+    lists = [["billing", "account"], *([team] for team in TEAMS[1:])]
+    path = jsonl(
+        {"text": text, "tags": [{"name": name} for name in own]} for text, own in zip(TEXTS, lists, strict=True)
+    )
+    with pytest.raises(TextCNNError, match=r"--label 'tags\.\*\.name'"):
+        pairs(path)
+    assert [label for _, label in pairs(path, label="tags.*.name")] == lists
+
+
+def test_a_csv_of_sentences_is_not_cut_silently(save, texts):
+    with pytest.raises(TextCNNError, match="repeat it to join"):
+        texts(save("a.csv", "包裹一直没有送到我家里,怎么办\n我的银行卡被重复扣款了,请处理\n"), **MODEL)
+
+
 def test_rejected_labels_are_not_learned(sheet, pairs, caplog):
     verdicts = ["accept", "reject", "accept", "ignore"] * 3
     assert pairs(sheet(label=TEAMS, answer=verdicts)) == ROWS[::2]
@@ -142,6 +165,7 @@ def test_a_json_lines_record_is_always_one_row(jsonl, texts, name):
 @pytest.mark.parametrize(
     "document",
     [{"text": TEXTS}, {"id": list(range(12)), "text": TEXTS}, {"columns": ["text"], "data": [[text] for text in TEXTS]},
+     {f"r{number}": {"text": text} for number, text in enumerate(TEXTS)},
      {"description": "my rows", "rows": [{"text": text} for text in TEXTS]}],
 )  # fmt: skip
 @pytest.mark.parametrize("indent", [None, 1])
@@ -149,12 +173,16 @@ def test_one_object_may_hold_the_rows(save, texts, document, indent):
     assert texts(save("a.json", json.dumps(document, indent=indent)), **MODEL) == TEXTS
 
 
-def test_an_object_with_two_sets_of_rows_is_refused(save, texts):
+def test_an_object_that_could_be_read_two_ways_is_refused(save, texts):
+    with pytest.raises(TextCNNError, match="could be one row"):
+        texts(save("a.json", json.dumps({"ticket": "my card", "replies": [{"text": "a b"}]})), **MODEL)
     with pytest.raises(TextCNNError, match="'train', 'test'"):
         texts(save("a.json", json.dumps({"train": [{"text": "a b"}], "test": [{"text": "c d"}]})))
 
 
-@pytest.mark.parametrize("pattern", ["包裹{}一直没有送到,怎么办{}", "late again {},sorry {}", "first {};then {}"])
+@pytest.mark.parametrize(
+    "pattern", ["包裹{}一直没有送到,怎么办{}", "late again {},sorry {}", "first {};then {}", "1{},000 people"]
+)
 def test_a_line_of_plain_text_is_never_cut(save, texts, pattern):
     lines = [pattern.format(number, number) for number in range(30)]
     assert texts(save("a.txt", "\n".join(lines)), **MODEL) == lines

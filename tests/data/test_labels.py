@@ -120,6 +120,15 @@ def test_no_multi_label_keeps_cells_whole(read, cells):
         read(LISTS, kind="jsonl", multi_label=False)
 
 
+@pytest.mark.parametrize("joint", ["\n", "、", "/", " + ", " "])
+def test_other_ways_to_join_labels(read, joint):
+    lists = [row for row in LISTS if row]
+    assert read(map(joint.join, lists), multi_label=True).labels == lists
+    if joint not in "\n、":
+        with pytest.raises(TextCNNError, match="--multi-label or --no-multi-label"):
+            read(map(joint.join, lists))
+
+
 def test_a_phrase_with_commas_is_one_label(read):
     cells = ["Loans, cards, or savings", "Loans", "Loans, fees, or debt"] * 2
     assert read(cells).labels == cells

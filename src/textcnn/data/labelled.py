@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textcnn.data.arrays import TEXT, as_text, concatenated, flags, from_numpy, nonblank, scalar, strings
-from textcnn.data.detection.columns import Choice, choose
+from textcnn.data.detection.columns import VERDICTS, Choice, choose
 from textcnn.data.labels.cells import Cell, label_cells
 from textcnn.data.labels.checks import check_classes
 from textcnn.data.labels.classes import classes
@@ -27,8 +27,6 @@ from textcnn.data.sheet import Sheet
 from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
-
-_VERDICTS = {"accept", "reject", "ignore"}
 
 
 @dataclass(frozen=True)
@@ -235,11 +233,11 @@ def _accepted(cells: list[Cell | None], name: str, batch: pa.RecordBatch, choice
         if (
             title in choice.label
             or column.type not in (TEXT, pa.string())
-            or fold(as_text(column[:1])[0].as_py()) not in _VERDICTS | {""}
+            or fold(as_text(column[:1])[0].as_py()) not in VERDICTS | {""}
         ):
             continue
         verdicts = pc.utf8_lower(as_text(column))
-        if not {"accept"} < set(pc.unique(verdicts)[:5].to_pylist()) - {""} <= _VERDICTS:
+        if not {"accept"} < set(pc.unique(verdicts)[:5].to_pylist()) - {""} <= VERDICTS:
             continue
         accepted = flags(pc.equal(verdicts, scalar("accept")))
         if fold(title) == "answer":

@@ -88,6 +88,9 @@ def _follow(value: Any, steps: list[str]) -> Any:
             value = json.loads(value)
         except (ValueError, RecursionError):
             return None
+    if isinstance(value, list) and steps[0] == "*":  # Every item's value, in one flat list.
+        found = [_follow(item, steps[1:]) for item in value]
+        return [each for item in found if item is not None for each in (item if isinstance(item, list) else [item])]
     if isinstance(value, list) and _INDEX.fullmatch(steps[0]) and -len(value) <= int(steps[0]) < len(value):
         return _follow(value[int(steps[0])], steps[1:])
     if isinstance(value, dict):

@@ -28,11 +28,13 @@ from textcnn.data.paths import field_names, fields, find, own_names, resolve, sa
 from textcnn.data.sheet import Sheet
 from textcnn.errors import TextCNNError
 
+VERDICTS = {"accept", "reject", "ignore"}  # What annotation tools record of each label.
 FOLDER = "folder"  # As --label, where no column has this name: the class is the name of the file's folder.
 
 # Two words, or a run in a script that is written without spaces.
 _PROSE = re.compile(r"[^\W\d_]\W*\s\W*[^\W\d_]|[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]{4}")
 _DECIMAL = re.compile(r"[-+−]?[\d.,]*\d(?:e[-+]?\d+)?")
+_ABOUT_LABELS = re.compile(r" (?:source|origin|by|status|method|reason|version|notes?|quality|set)$")  # label_source
 # Names of splits, names of files, and timestamps.
 _BOOKKEEPING = re.compile(
     r"train(?:ing)?|test(?:ing)?|dev|val(?:id(?:ation)?)?|eval|holdout|.*\.(?:[ct]sv|txt|jsonl?|xlsx?|parquet|pdf|gz|zst)"
@@ -52,6 +54,11 @@ class Column:
     def own_name(self) -> str:
         """The last step of a path that is not a number."""
         return re.sub(r"(\.\d+)+$", "", self.name).rpartition(".")[2] if self.nested else self.name
+
+    @property
+    def any_item(self) -> str:
+        """The path to this field in all the items of its lists."""
+        return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", self.name) if self.nested else self.name
 
     @cached_property
     def rows(self) -> list[str]:
@@ -75,6 +82,10 @@ class Column:
         return prose > 0.3 * len(self.cells)
 
     @cached_property
+    def is_phrases(self) -> bool:
+        return not self.is_categorical and (self.is_prose or not any(map(str.isascii, self.cells)))
+
+    @cached_property
     def is_numeric(self) -> bool:
         return sum(bool(_DECIMAL.fullmatch(cell)) for cell in self.cells) > 0.8 * len(self.cells)
 
@@ -92,6 +103,15 @@ class Column:
 
     def suggests(self, vocabulary: frozenset[str]) -> bool:
         return suggests(self.own_name, vocabulary)
+
+    def rivals(self, other: "Column") -> bool:
+        """Whether this gives other's classes to other rows, as a correction does, or is another item of its list."""
+        if not (self.is_wordy and other.is_wordy) or self.rows == other.rows:
+            return False
+        if self.any_item == other.any_item:
+            return not self.is_prose
+        classes = set(other.cells) - {"true", "false", "yes", "no", "y", "n"}
+        return 2 * sum(map(classes.__contains__, self.cells)) > len(self.cells)
 
     def repeats(self, other: "Column") -> bool:
         """Whether both columns sort the rows into the same groups, as a class's name and its number do."""
@@ -221,6 +241,8 @@ def _find_text(sheet: Sheet, columns: list[Column], request: Request) -> list[st
     rivals = [c for c in pool if not c.is_categorical and (c.length >= 25 or c.length > longest.length / 2)]
     outright = longest in named and not longest.nested
     plausible = [c for c in pool if c is longest or c in named or (c in rivals and not outright)]
+    if sheet.layout == "bare" and not request.labelled and all(c in wordy and c.is_phrases for c in columns):
+        plausible = columns  # With no id or label beside them, these may be one text that was cut at its commas.
     if len(plausible) == 1 or (sheet.layout == "bare" and len(plausible) == len(request.saved.text)):
         return [column.name for column in plausible]
     raise TextCNNError(
@@ -234,6 +256,7 @@ def _find_label(sheet: Sheet, columns: list[Column], request: Request, path_labe
         return []
     results = _results(columns)
     vocabulary = LABEL_NAMES | SCORE_NAMES if request.options.regression else LABEL_NAMES
+    columns = [c for c in columns if not (fold(c.name) == "answer" and set(c.cells) <= VERDICTS)] or columns
     pool = [column for column in columns if column not in results and (column.cells or column.suggests(vocabulary))]
     if request.options.regression:
         pool = [column for column in pool if column.is_numeric or not column.cells or fold(column.name) == "label"]
@@ -250,12 +273,16 @@ def _find_label(sheet: Sheet, columns: list[Column], request: Request, path_labe
             )
         plausible = plausible or [column for column in likely if not column.nested]
     if len(plausible) == 1:
+        plausible += [column for column in pool if column.rivals(plausible[0])]
+    if len(plausible) == 1:
         return [plausible[0].name]
     if plausible:
         marks = all(set(column.cells) <= {"0", "1", "true", "false"} or column.is_numeric for column in plausible)
         advice = (
             ", and repeat it if each column stands for one class" if marks and not request.options.regression else ""
         )
+        if len({column.any_item for column in plausible}) == 1:
+            advice = f", or take them all with --label '{plausible[0].any_item}'"
         raise TextCNNError(f"{sheet.name}: the label could be {_describe(plausible)}. Choose with --label{advice}.")
     kind = "a score" if request.options.regression else "a label"
     found = (
@@ -278,12 +305,9 @@ def _results(columns: list[Column]) -> list[Column]:
 
 def _indicated(columns: list[Column], vocabulary: frozenset[str], request: Request) -> list[Column]:
     """The columns that hold labels to judge by their names, or by the model's own labels among their cells."""
-    named = [column for column in columns if column.suggests(vocabulary)]
-    numbered = [
-        c
-        for c in columns
-        if c.is_categorical and suggests(re.sub(r" (?:ids?|idx|index)$", "", name_key(c.own_name)), vocabulary)
-    ]
+    named = [c for c in columns if c.suggests(vocabulary) and not _ABOUT_LABELS.search(name_key(c.own_name))]
+    stems = {column: re.fullmatch(r"(.*) (?:ids?|idx|index)", name_key(column.own_name)) for column in columns}
+    numbered = [c for c, stem in stems.items() if stem and c.is_categorical and suggests(stem[1], vocabulary)]
     named += [column for column in numbered if column not in named and not any(map(column.repeats, named))]
     exact = [column for column in named if fold(column.own_name) in ("label", "labels")]
     known = [c for c in columns if request.known_share(c.cells) > 0.5 and (c in named or not c.is_bookkeeping)]

@@ -17,6 +17,7 @@ from textcnn.data.options import Request
 from textcnn.data.quoting import Dialect, whole_rows
 
 ONE_COLUMN = "\x1f"  # A separator that texts do not hold.
+_THOUSANDS = re.compile(r",(?<=\d,)\d{3}(?!\d)")
 _HEAD_CHARACTERS = 200_000
 
 
@@ -77,7 +78,8 @@ def _evidence(head: str, dialect: Dialect, tabular: bool, request: Request) -> t
     body = rows[header or 0 :]
     width, count = Counter(map(len, reversed(body))).most_common(1)[0] if body else (0, 0)
     share = count / len(body) if width > 1 else 0
-    prose = separator != "\t" and head.count(separator + " ") > 0.8 * head.count(separator)
+    in_numbers = len(_THOUSANDS.findall(head)) if separator == "," and not tabular else 0
+    prose = separator != "\t" and head.count(separator + " ") + in_numbers > 0.8 * head.count(separator)
 
     names = [] if header is None else rows[header]
     tight = not any(name.startswith(" ") for name in names) and not dialect.spaced

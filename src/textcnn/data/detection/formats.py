@@ -44,7 +44,7 @@ _NAMES = {
     ".sql": "SQL", ".conll": "CoNLL", ".conllu": "CoNLL-U", ".ipynb": "a notebook", ".doc": "a Word document",
     ".docx": "a Word document", ".pptx": "a presentation", ".odt": "an OpenDocument text",
     ".numbers": "a Numbers document", ".orc": "an ORC file", ".rds": "an R data file", ".dta": "a Stata file",
-    ".sas7bdat": "a SAS file", ".spacy": "a spaCy DocBin",
+    ".sas7bdat": "a SAS file", ".spacy": "a spaCy DocBin", ".libsvm": "LIBSVM data", ".vw": "Vowpal Wabbit data",
 }  # fmt: skip
 
 

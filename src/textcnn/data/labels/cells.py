@@ -81,6 +81,8 @@ def _parsed(text: str) -> Any:
     cell = text.strip()
     if _NUMBERS.fullmatch(cell):
         return [whole(number.rstrip(".")) for number in re.findall(r"[^\s,;\[\]]+", cell)]
+    if cell.startswith("__label__"):
+        return re.findall(r"__label__([^\s,]+)", cell)
     if not cell.startswith(("[", "{", "(")):
         return text
     try:

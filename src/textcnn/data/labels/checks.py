@@ -12,7 +12,6 @@ MAX_DECIMALS = 12  # Different numbers with a fraction. Ratings from 0 to 10 in 
 
 _JSON = re.compile(r"""^\s*[\[{(]+\s*["']|["']\s*[\]}]+\s*$|"\s*:\s*["\[{\d]|^\s*\[\s*-?[\d.]+(?:[\s,]|$)""")
 _DECIMAL = re.compile(r"\s*[-+]?(?:\d*[.,]\d*[1-9]\d*(?:[eE][-+]?\d+)?|\d+[eE]-\d+)\s*")
-_STRUCTURE = set(",;:|[]{}()\"'")
 
 
 def check_classes(
@@ -37,7 +36,7 @@ def check_classes(
     if not exact and (pieces := list(filter(_JSON.search, names))):
         raise refuse(
             f"has classes that are pieces of JSON, such as {listing(pieces, 2)}.",
-            "Give --label the path to the label inside them, as in --label answer.choice.",
+            "Give --label the path to the label inside them, as in --label answer.name or 'tags.*.name'.",
             "Parse them, and pass each row's label or list of labels.",
         )
     if not exact and (marks := _stray_marks(names)):
@@ -69,9 +68,9 @@ def check_classes(
 
 
 def _stray_marks(names: list[str]) -> list[str]:
-    """Marks are meant where they are how the classes are written, as with `+` and `-`, or `:)` and `:(`."""
-    symbols = [name for name in names if name.strip() and not any(map(str.isalnum, name))]
-    marks = [name for name in symbols if all(unicodedata.category(c)[0] in "PZ" or c == "|" for c in name)]
-    if len(symbols) == len(names) or "+" in symbols:
-        return [name for name in marks if len(name.strip()) == 1 and name.strip() in _STRUCTURE]
-    return [name for name in marks if not re.fullmatch(r"[:;]-?[()/]|\*+", name)]
+    """Classes of punctuation alone, but for emoticons, stars, and `-` beside `+`."""
+    marks = [
+        name for name in names if name.strip() and all(unicodedata.category(c)[0] in "PZ" or c == "|" for c in name)
+    ]
+    meant = r"[:;]-?[()/|]|\*+" + ("|-+" if "+" in names else "")
+    return [name for name in marks if not re.fullmatch(meant, name)]

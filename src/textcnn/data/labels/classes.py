@@ -12,9 +12,12 @@ from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
 
-_SEPARATOR = re.compile(r"[,;|]")
+_SEPARATOR = re.compile(r"[,;|\n、，；]")
 _HASH = re.compile(r"(?<=\S)#(?=\w)")  # As doccano joins labels. It leaves C# and #tag whole.
-_BRACKETED = re.compile(r"\[(.*)\]", re.DOTALL)
+_RARE_SEPARATORS = [
+    re.compile(pattern) for pattern in ("/", r"\+(?=\s*\w)", "&", r"\s+")
+]  # More often part of a label.
+_BRACKETED = re.compile(r"[\[{](.*)[\]}]", re.DOTALL)
 
 
 def classes(counts: Counter[Cell], where: str, request: Request) -> tuple[dict[Cell, list[str] | None], bool]:
@@ -66,12 +69,13 @@ def _separator(cells: list[str], asked: bool, where: str, request: Request) -> r
     if request.options.multi_label is False or not (asked or request.known_labels is None):
         return None
     separator = _SEPARATOR if any(map(_SEPARATOR.search, cells)) else _HASH
-    lists = {cell: [key for part in _split(cell, separator) if (key := label_key(part))] for cell in cells}
-    alone = {keys[0] for keys in lists.values() if len(keys) == 1} | set(request.labels)
-    lists = {cell: keys for cell, keys in lists.items() if len(keys) > 1}
-    uses = Counter(key for keys in lists.values() for key in set(keys))
-    made_of_labels = [cell for cell, keys in lists.items() if alone.issuperset(keys)]
-    sharing = [cell for cell, keys in lists.items() if any(key in alone or uses[key] > 1 for key in keys)]
+    lists, made_of_labels, sharing = _evidence(cells, separator, request)
+    for rare in () if lists else _RARE_SEPARATORS:
+        others, convincing, _ = _evidence(cells, rare, request)
+        if len(convincing) >= max(1 if asked else 2, len(others) / 2):
+            if asked:
+                return rare
+            _ask(convincing, where, request)
     if asked:
         return _HASH if separator is _HASH and lists and 2 * len(sharing) >= len(lists) else _SEPARATOR
     decimals = all(re.fullmatch(r"[-+]?\d+,\d+", cell.strip()) for cell in lists)
@@ -81,12 +85,29 @@ def _separator(cells: list[str], asked: bool, where: str, request: Request) -> r
         return separator
     # "Loans, cards, or savings" is a phrase, whatever it shares with other labels.
     doubtful = [cell for cell in sharing if not re.search(r", (?:and|or|&) ", cell)]
-    if not request.options.exact_labels and (made_of_labels or len(doubtful) >= max(2, len(lists) / 2)):
-        raise TextCNNError(
-            f"{where} has cells such as {listing(made_of_labels or doubtful, 2)}, which could be lists of labels or "
-            "single labels. Choose with --multi-label or --no-multi-label."
-        )
+    if made_of_labels or len(doubtful) >= max(2, len(lists) / 2):
+        _ask(made_of_labels or doubtful, where, request)
     return None
+
+
+def _evidence(
+    cells: list[str], separator: re.Pattern[str], request: Request
+) -> tuple[dict[str, list[str]], list[str], list[str]]:
+    """The cells that have several parts; those whose parts all label other rows; and those that share any part."""
+    lists = {cell: [key for part in _split(cell, separator) if (key := label_key(part))] for cell in cells}
+    alone = {keys[0] for keys in lists.values() if len(keys) == 1} | set(request.labels)
+    lists = {cell: keys for cell, keys in lists.items() if len(keys) > 1}
+    uses = Counter(key for keys in lists.values() for key in set(keys))
+    sharing = [cell for cell, keys in lists.items() if any(key in alone or uses[key] > 1 for key in keys)]
+    return lists, [cell for cell in sharing if alone.issuperset(lists[cell])], sharing
+
+
+def _ask(examples: list[str], where: str, request: Request) -> None:
+    if not request.options.exact_labels:
+        raise TextCNNError(
+            f"{where} has cells such as {listing(examples, 2)}, which could be lists of labels or single labels. "
+            "Choose with --multi-label or --no-multi-label."
+        )
 
 
 def _are_decimals(pairs: Iterable[list[str]], made_of_labels: int) -> bool:

@@ -26,6 +26,7 @@ MAX_KEYS = 1000
 _START = re.compile(rb'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*+"\s*:')
 _GAP = re.compile(r"[\s,]*")
 _SAMPLE_BYTES = 200_000
+_ABOUT_THE_ROWS = {"name", "description", "source", "license", "citation", "date", "created"}  # In a wrapper.
 _NOT_A_RECORD = 'each record must be a string or an object such as {"text": "...", "label": "a"}.'
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep, which is the limit."
 _decode = json.JSONDecoder().raw_decode
@@ -244,6 +245,9 @@ def _wrapped_rows(record: Any, name: str, request: Request) -> list[Any] | None:
         names, rows = list(map(str, record["columns"])), record["data"]
         if all(isinstance(row, list) and len(row) == len(names) for row in rows):
             return [dict(zip(names, row, strict=True)) for row in rows]
+    is_indexed = len(cells) > 1 and all(isinstance(cell, dict) and cell.keys() == cells[0].keys() for cell in cells)
+    if is_indexed and any(is_familiar(key, request) for key in cells[0]):  # Rows by their ids.
+        return [{"id": key} | row for key, row in record.items()]
     if any(isinstance(record[key], str) and is_expected(key, request) for key in record):
         return None
     if any(path.partition(".")[0] in record for path in (*request.options.text, *request.saved.text) if "." in path):
@@ -256,8 +260,9 @@ def _wrapped_rows(record: Any, name: str, request: Request) -> list[Any] | None:
     tables = (
         expected or [key for key in tables if any(is_familiar(inner, request) for inner in lists[key][0])] or tables
     )
-    own = [key for key in record if isinstance(record[key], str) and is_familiar(key, request)]
-    if len(tables) == 1 and (expected or not own):
+    own = [key for key, cell in record.items() if isinstance(cell, str) and (is_familiar(key, request) or " " in cell)]
+    own = [key for key in own if key.lower() not in _ABOUT_THE_ROWS]
+    if len(tables) == 1 and (not own or (expected and request.options.text)):
         return lists[tables[0]]
     if tables or (not own and any(is_familiar(key, request) for key in lists)):
         raise TextCNNError(
