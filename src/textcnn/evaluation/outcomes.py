@@ -20,7 +20,7 @@ NO_LABEL = -1
 class Outcomes:
     """The labels are those that `predict` gives, so an empty text has none.
 
-    `labels` may have classes that the model lacks. With one label a text, a wrong row has one missed class and one
+    `labels` may have classes that the model lacks. In single-label data, a wrong row has one missed class and one
     extra class.
     """
 
@@ -111,7 +111,7 @@ class Outcomes:
         return self._names(self.given)
 
     def _names(self, matrix: sparse.csr_array) -> list[Any]:
-        """For each row a list of labels, or with one label a text, that label or None."""
+        """For each row a list of labels, or in single-label data, that label or None."""
         names = self.labels.as_text.names
         lists = [[names[number] for number in row] for row in Ragged(matrix.indices, matrix.indptr).tolist()]
         return lists if self.labels.multi_label else [row[0] if row else None for row in lists]

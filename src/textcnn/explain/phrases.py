@@ -27,8 +27,8 @@ class Driver:
 def strongest_phrases(model: Model, texts: Any, decisions: Decisions) -> list[str]:
     """For each text, the span that pushes hardest towards its label; "" if it got no label or nothing pushes.
 
-    Among several labels that is the likeliest class if the text got it, and otherwise its first label. For a score it
-    is the span that raises it the most, or lowers it the most if the score lies below the bias.
+    In a multi-label model that is the likeliest class if the text got it, and otherwise its first label. For a score
+    it is the span that raises it the most, or lowers it the most if the score lies below the bias.
     """
     classes, labelled = decisions.best[:, 0], decisions.answered
     if isinstance(head := model.head, Score):
