@@ -10,7 +10,9 @@ from support import CUES, SMALL, tickets
 
 from textcnn import TextCNNClassifier, TextCNNRegressor
 from textcnn.errors import TextCNNError
+from textcnn.evaluation import cross_validation
 from textcnn.model import save_model
+from textcnn.training.fit import fit
 
 QUICK = ["--variant", "rand", "--embedding-dim", 16, "--num-filters", 12, "--folds", 3]
 
@@ -110,6 +112,18 @@ def test_suspects_keep_the_users_columns_and_row_numbers(textcnn, sheet, tmp_pat
     assert list(first)[:4] == ["row", "id", text, label] and not any(name.endswith("_2") for name in first)
     expected = {"row": "5", "id": "0004", "text": "'=refund invoice", "label": "login", "prediction": "billing"}
     assert first.items() >= expected.items()
+
+
+def test_every_fold_learns_from_the_unlabelled_rows(textcnn, sheet, tmp_path, monkeypatch):
+    models = []
+    monkeypatch.setattr(
+        cross_validation, "fit", lambda *given, **named: models.append(fit(*given, **named)) or models[-1]
+    )
+    texts, labels = tickets(60)
+    data, pool = sheet(tmp_path / "rows.csv", text=texts, label=labels), tmp_path / "pool.csv"
+    sheet(pool, text=tickets(90, seed=1)[0])
+    assert json.loads(textcnn("cv", data, *QUICK, "--unlabelled", pool, "--json"))["rows"] == 60
+    assert [model.record.teaching["unlabelled_rows"] > 80 for model in models] == [True] * 3
 
 
 def test_a_regression_model_is_scored_compared_and_sliced(model_path, textcnn, sheet, tmp_path):

@@ -98,6 +98,21 @@ def test_inspect_shows_each_filters_phrases_and_class(classifier, model_path, tm
         textcnn("inspect", model_path, "--filters")
 
 
+@pytest.mark.parametrize(
+    ("teaching", "expected"),
+    [
+        ({"teacher": None}, "self-training, on 1,200 unlabelled rows"),
+        ({"used": False}, "the labels alone, which did better than e5, on 1,200 unlabelled rows"),
+        ({"class_names_only": True}, "from the class names alone; its confidence has not been checked"),
+    ],
+)
+def test_inspect_says_how_a_model_was_taught(classifier, tmp_path, teaching, expected):
+    usual = {"teacher": "e5", "unlabelled_rows": 1200, "spans": 0, "class_names_only": False, "used": True}
+    record = replace(classifier.model_.record, dev_rows=0, teaching=usual | teaching)
+    save_model(replace(classifier.model_, record=record), tmp_path / "model")
+    assert expected in textcnn("inspect", tmp_path / "model")
+
+
 def test_inspect_keeps_its_released_keys():
     facts = json.loads(textcnn("inspect", ROOT / "tests/core/released/format-1-exponent.model", "--json"))
     released = {"voting_ngrams": 748, "label_noise": 0, "gain": 1.9312, "rivalry": 1, "slope": 5.2686, "shift": -3.1645}

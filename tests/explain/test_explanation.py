@@ -278,5 +278,5 @@ def test_each_filter_has_the_phrase_that_activates_it_most(model):
         assert each.label == model.labels.names[output[:, each.filter].argmax()]
         for match in each.phrases[:1]:
             assert match.phrase in texts[features[:, each.filter].argmax()] and len(match.phrase.split()) <= each.width
-    strongest = max(collected.filters(), key=lambda each: each.weight * features[:, each.filter].max())
-    assert any(cue in strongest.phrases[0].phrase for cue in CUES[strongest.label])
+    served = {(each.label, match.phrase) for each in collected.filters() for match in each.phrases}
+    assert {label for label, phrase in served if any(cue in phrase for cue in CUES[label])} == set(CUES)
