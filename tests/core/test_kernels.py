@@ -8,7 +8,7 @@ import pytest
 from core.dense import Dense, arrays_of, random_weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from textcnn._utils.float16 import widened
 from textcnn.backends import Examples, Steps
@@ -93,6 +93,37 @@ def test_steps_match_at_sizes_beyond_one_vector_on_two_threads(activation, multi
     rng = np.random.default_rng(2)
     weights = random_weights(rng, 40, 37, (2, 3), 35, 34, activation=activation)
     check_steps(weights, Settings(optimizer="adadelta", batch_size=6, max_norm=0.7), rng, multi_label, threads=2)
+
+
+@pytest.mark.parametrize("classes", [31, 32, 33, 70])
+def test_logits_of_many_classes_match_and_do_not_depend_on_the_batch(classes):
+    rng = np.random.default_rng(4)
+    weights = random_weights(rng, 40, 37, (2, 3), 35, classes)
+    tokens = generated(rng, weights, rows=25).tokens
+    logits = CpuScorer(weights).logits(tokens)
+    np.testing.assert_allclose(logits, Dense(weights).logits(tokens.tolist()).detach(), atol=2e-5)
+    assert np.array_equal(logits[7], CpuScorer(weights).logits(tokens.span(7, 8))[0])
+
+
+def test_a_sampled_softmax_scores_the_batchs_labels_and_every_kth_class_in_turn(monkeypatch):
+    monkeypatch.setattr("textcnn.backends.cpu.trainer.SAMPLED_CLASSES", 20)
+    rng, classes = np.random.default_rng(5), np.arange(80)
+    weights = random_weights(rng, 40, 37, (2, 3), 35, len(classes))
+    examples = generated(rng, weights)
+    recipe = Settings(
+        optimizer="adam", batch_size=len(examples), dropout=0, token_dropout=0, label_smoothing=0, max_norm=0
+    )
+    alone, shared = (CpuTrainer(weights, examples, recipe, threads) for threads in (1, 2))
+    labels = examples.labels.ids
+    for step in range(1, 6):
+        before, span = alone.weights(), span_of(rng, len(examples), len(examples), 0.01)
+        before.vectors[examples.blank] = 0
+        counts = np.where(np.isin(classes, labels), 1, 4 * (classes % 4 == step % 4))
+        logits = Dense(before).logits(examples.tokens.tolist()).detach().numpy()
+        losses = logsumexp(logits, axis=1, b=counts) - logits[np.arange(len(labels)), labels]
+        assert alone.run(span) == shared.run(span) == pytest.approx(np.mean(losses * examples.row_weights), rel=1e-3)
+        assert np.array_equal((alone.weights().output != before.output).any(axis=1), counts > 0)
+    assert all(map(np.array_equal, arrays_of(alone.weights()), arrays_of(shared.weights())))
 
 
 @pytest.mark.parametrize("padding", PADDINGS)

@@ -23,7 +23,6 @@ from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 from textcnn._utils import kernel_cache
 from textcnn._utils.fingerprint import fingerprint, source_digest

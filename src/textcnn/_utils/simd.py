@@ -191,18 +191,26 @@ def flush(_: Any, vector: Any) -> Built:
     return FLOATS(vector), emit
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Built:
-    """The sum of the lanes, always in the same order."""
-
+def _reduction(combine: Callable[..., Any]) -> Built:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         value = values[0]
         while (half := value.type.count // 2) > 0:
             low, high = (_shuffle(builder, value, value, list(range(start, start + half))) for start in (0, half))
-            value = builder.fadd(low, high)
+            value = combine(builder, low, high)
         return builder.extract_element(value, _I32(0))
 
-    return types.float32(vector), emit
+    return types.float32(FLOATS), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Built:
+    """The sum of the lanes, always in the same order."""
+    return _reduction(lambda builder, low, high: builder.fadd(low, high))
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Built:
+    return _reduction(lambda builder, low, high: builder.select(_greater(builder, low, high), low, high))
 
 
 @intrinsic

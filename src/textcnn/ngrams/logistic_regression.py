@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textcnn._utils.jit import kernel
+from textcnn._utils.jit import kernel, prefetch
 from textcnn.backends import Examples
 from textcnn.heads.kernels import loss_and_gradient
 from textcnn.ragged import Ragged
 
 EPOCHS = 3
 BIAS_RATE = 0.02
+_AHEAD = 4  # n-grams
 
 
 class _Pairs(NamedTuple):
@@ -32,19 +33,22 @@ def _descend(
         own, value = ngrams[offsets[row] : offsets[row + 1]], values[row]
         for label in range(len(bias)):
             logits[label] = bias[label]
-        for ngram in own:
-            for pair in range(pairs.offsets[ngram], pairs.offsets[ngram + 1]):
-                logits[pairs.classes[pair]] += value * pairs.numbers[pair, 1]
+        for index in range(len(own)):
+            ahead = own[min(index + _AHEAD, len(own) - 1)]
+            prefetch(pairs.numbers, 3 * pairs.offsets[ahead])
+            prefetch(pairs.classes, pairs.offsets[ahead])
+            for pair in range(np.uint64(pairs.offsets[own[index]]), np.uint64(pairs.offsets[own[index] + 1])):
+                logits[np.uint32(pairs.classes[pair])] += value * pairs.numbers[pair, 1]
         truth = slice(label_offsets[row], label_offsets[row + 1])
         loss_and_gradient(
             logits, labels[truth], shares[truth], multi_label, 0.0, np.float64(row_weights[row]), gradients
         )
         for label in range(len(bias)):
-            bias[label] -= BIAS_RATE * gradients[label]
+            bias[label] -= np.float32(BIAS_RATE) * gradients[label]
         for ngram in own:
-            for pair in range(pairs.offsets[ngram], pairs.offsets[ngram + 1]):
+            for pair in range(np.uint64(pairs.offsets[ngram]), np.uint64(pairs.offsets[ngram + 1])):
                 numbers = pairs.numbers[pair]
-                gradient = gradients[pairs.classes[pair]] * numbers[0] * value
+                gradient = gradients[np.uint32(pairs.classes[pair])] * numbers[0] * value
                 numbers[2] += gradient * gradient
                 numbers[1] -= numbers[0] * gradient / math.sqrt(numbers[2])
 

@@ -9,6 +9,7 @@ from textcnn.heads.softmax import softmax
 from textcnn.ragged import Ragged
 
 MIN_TEXTS = 2  # An n-gram of one text alone would put that text's own words into the model.
+_DENSE_CLASSES = 4  # Up to so many, a product with a dense matrix is the faster.
 _SAMPLE_ROWS, _SAMPLE_SCORES = 2000, 1 << 20  # A larger sample gains nothing on dev data.
 
 
@@ -46,7 +47,10 @@ class Counts:
 
     def sums(self, by_pair: np.ndarray) -> np.ndarray:
         """(rows, classes): over the n-grams of each row in a fixed sample."""
-        return (self._holds @ _matrix(self.classes, by_pair, len(self._priors))).toarray()
+        weights = _matrix(self.classes, by_pair, len(self._priors))
+        if len(self._priors) <= _DENSE_CLASSES:
+            return self._holds @ weights.toarray()
+        return (self._holds @ weights).toarray()
 
     def lift(self) -> np.ndarray:
         """With several labels a text: the log of how much likelier the n-gram makes the label, shrunk if rare."""

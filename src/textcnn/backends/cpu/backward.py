@@ -3,7 +3,7 @@
 import numpy as np
 
 from textcnn._utils.jit import inlined, part, prefetch
-from textcnn._utils.simd import GROUP, LANES, add_scaled, fma, load, splat, store, total, zero_tile
+from textcnn._utils.simd import LANES, ROWS, add_scaled, fma, load, splat, store, zero_tile
 from textcnn.backends import ADADELTA_RHO
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.optimizers import Rule, update
@@ -11,7 +11,7 @@ from textcnn.backends.cpu.state import SHARDS, Buffers, Parameters
 
 
 @inlined
-def _summed(gradients: np.ndarray, first: int, stride: int, texts: int) -> np.ndarray:
+def summed(gradients: np.ndarray, first: int, stride: int, texts: int) -> np.ndarray:
     """LANES gradients, summed over the texts: those of their biases."""
     gradient = splat(0.0)
     for text in range(texts):
@@ -23,62 +23,23 @@ def _summed(gradients: np.ndarray, first: int, stride: int, texts: int) -> np.nd
 def list_hits(rule: Rule, weights: Parameters, moments: Parameters, batch: Buffers, texts: int, first: int) -> None:
     """For LANES filters: take the gradient back to the winning windows, list those that have one, move the biases."""
     features, stride = len(batch.real), batch.logit_gradients.shape[1]
-    for text in range(0, texts, GROUP):
-        tile = zero_tile(GROUP, batch.logit_gradients)
-        for label in range(batch.logits.shape[1]):
-            output = load(weights.output, label * features + first)
-            tile = add_scaled(tile, batch.logit_gradients, text * stride + label, stride, output)
-        for r in range(GROUP):
+    for text in range(0, texts, ROWS):
+        tile = zero_tile(ROWS, batch.logit_gradients)
+        for place in range(batch.active_count[0]):
+            output = load(batch.active_output, first * batch.active_output.shape[1] + place * LANES)
+            tile = add_scaled(tile, batch.logit_gradients, text * stride + place, stride, output)
+        for r in range(ROWS):
             at = (text + r) * features + first
             store(batch.activation_gradients, at, tile[r] * load(batch.activation_gradients, at))
     for f in range(first, first + LANES):
         count, upstream, windows = np.uint64(0), batch.hit_gradients[f], batch.hit_windows[f]
         for text in range(texts):
-            place = np.uint64(text * features + f)
-            upstream[count], windows[count] = batch.activation_gradients[place], batch.argmax[place]
-            count += np.uint64(batch.activation_gradients[place] != 0)
+            own = np.uint64(text * features + f)
+            upstream[count], windows[count] = batch.activation_gradients[own], batch.argmax[own]
+            count += np.uint64(batch.activation_gradients[own] != 0)
         batch.hit_counts[f] = count
-    update(
-        rule,
-        weights.filter_bias,
-        moments.filter_bias,
-        first,
-        _summed(batch.activation_gradients, first, features, texts),
-        1.0,
-    )
-
-
-@part
-def update_output(
-    rule: Rule, max_norm: float, weights: Parameters, moments: Parameters, batch: Buffers, texts: int, first: int
-) -> None:
-    """Move GROUP classes' output weights, then scale each back to an L2 norm of at most `max_norm`."""
-    features, stride = len(batch.real), batch.logit_gradients.shape[1]
-    for f in range(0, features, LANES):
-        tile = zero_tile(GROUP, batch.logit_gradients)
-        for text in range(texts):
-            tile = add_scaled(
-                tile, batch.logit_gradients, text * stride + first, 1, load(batch.pooled, text * features + f)
-            )
-        for r in range(GROUP):
-            update(rule, weights.output, moments.output, (first + r) * features + f, tile[r], 1.0)
-    for label in range(first, first + GROUP if max_norm > 0 else first):
-        squares = splat(0.0)
-        for at in range(label * features, (label + 1) * features, LANES):
-            squares = fma(load(weights.output, at), load(weights.output, at), squares)
-        norm = total(squares) ** 0.5
-        if norm > max_norm:
-            for at in range(label * features, (label + 1) * features, LANES):
-                store(weights.output, at, load(weights.output, at) * (max_norm / norm))
-    if first % LANES == 0:
-        update(
-            rule,
-            weights.output_bias,
-            moments.output_bias,
-            first,
-            _summed(batch.logit_gradients, first, stride, texts),
-            1.0,
-        )
+    gradient = summed(batch.activation_gradients, first, features, texts)
+    update(rule, weights.filter_bias, moments.filter_bias, first, gradient, 1.0)
 
 
 @part

@@ -46,7 +46,7 @@ def look_up(vectors: np.ndarray, batch: Buffers, task: int) -> None:
 
 
 @inlined
-def _transpose(source: np.ndarray, first: int, dim: int, panel: np.ndarray) -> None:
+def transpose(source: np.ndarray, first: int, dim: int, panel: np.ndarray) -> None:
     """LANES rows of (slices, rows, LANES), from `first`, as the columns of `panel`."""
     for d in range(0, dim, 8):
         for c in range(0, LANES, 8):
@@ -63,12 +63,12 @@ def convolve(shape: Shape, filters: np.ndarray, batch: Buffers, task: int, works
         for c in range(LANES):
             workspace.units[c] = _round(filters[shard], column + c, workspace.rounded, c)
         pairs = (shape.dim + 1) // 2
-        _transpose(workspace.pairs, 0, pairs, workspace.panel)
+        transpose(workspace.pairs, 0, pairs, workspace.panel)
         for row in range(0, batch.used[0], ROWS):
             tile = product(batch.pairs[copy], row, pairs, workspace.panel)
             for r in range(ROWS):
                 at = column + (row + r) * table.shape[1]
                 store(table, at, to_floats(tile[r]) * load(workspace.units, 0) * batch.units[copy, row + r])
     else:
-        _transpose(filters[shard], column, shape.dim, workspace.panel)
+        transpose(filters[shard], column, shape.dim, workspace.panel)
         project(batch.inputs[copy], batch.used[0], shape.dim, workspace.panel, table, column)

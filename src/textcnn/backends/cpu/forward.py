@@ -127,12 +127,23 @@ def classify(
 ) -> None:
     """The linear layer (equation 4) for as many texts as the tile `zeros` has rows, from `pooled[at]` to `logits[row]`.
 
-    output: float32 (classes, padded features). logits: float32 (rows, classes).
+    logits: float32 (rows, classes), with a spare row. output: float32 (classes, padded features), or for LANES classes
+    or more, which are a fifth faster that way, (panels, padded features, LANES).
     """
-    features = output.shape[1]
-    for label in range(logits.shape[1]):
-        tile = zeros
-        for feature in range(0, features, LANES):
-            tile = add_products(tile, pooled, at + feature, features, load(output, label * features + feature))
-        for r in range(len(tile)):
-            logits[np.uint64(row + r), label] = total(tile[r]) + bias[label]
+    features, classes = output.shape[1], logits.shape[1]
+    if output.ndim == 2:
+        for label in range(classes):
+            tile = zeros
+            for feature in range(0, features, LANES):
+                tile = add_products(tile, pooled, at + feature, features, load(output, label * features + feature))
+            for r in range(len(tile)):
+                logits[np.uint64(row + r), label] = total(tile[r]) + bias[label]
+    else:
+        # The last panel runs over into the next row, so it goes first.
+        for first in range((len(output) - 1) * LANES, -1, -LANES):
+            tile = zeros
+            for feature in range(features):
+                weights = load(output, first * features + feature * LANES)
+                tile = add_scaled(tile, pooled, at + feature, features, weights)
+            for r in range(len(tile)):
+                store(logits, (row + r) * classes + first, tile[r] + load(bias, first))

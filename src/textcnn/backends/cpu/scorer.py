@@ -83,11 +83,12 @@ class CpuScorer:
         by_bank = steps.reshape(len(weights.filters), -1, 1)
         columns = layout.columns_of([bank / step for bank, step in zip(weights.filters, by_bank, strict=True)])
         self._panels = layout.in_slices(columns.T, shape.dim)  # (panels, dim, LANES)
+        output = layout.pad_features(weights.output, shape)
         self._head = (
             layout.pad_features(steps[None], shape)[0],
             layout.pad_features(weights.filter_bias[None], shape)[0],
-            layout.pad_features(weights.output, shape),
-            layout.padded(weights.output_bias, shape.classes),
+            output if shape.classes < LANES else layout.in_slices(output.T, output.shape[1]),
+            layout.padded(weights.output_bias, round_up(shape.classes)),
         )
         self._lock = fork_safe_lock()
         self._cache = self._new_cache(0)

@@ -32,6 +32,7 @@ class Hyperparameters(NamedTuple):
     max_norm: float
     smoothing: float
     multi_label: bool
+    every: int  # a step scores its own labels and one in so many other classes
 
 
 class Parameters(NamedTuple):
@@ -66,8 +67,17 @@ class Buffers(NamedTuple):
     pooled: np.ndarray  # (texts * padded features,), after dropout
     activation_gradients: np.ndarray  # the same: the gradient at each filter's winning window
     argmax: np.ndarray  # the same, int32
-    logits: np.ndarray  # (texts, classes)
-    logit_gradients: np.ndarray  # (texts, padded classes): the gradient at the logits
+    active: np.ndarray  # int32 (padded classes,): the classes that the step scores,
+    active_count: np.ndarray  # int64 (1,): how many they are,
+    log_counts: np.ndarray  # and the log of the number of classes that each stands for
+    place_of: np.ndarray  # int32 (padded classes,): in `active`, or -1
+    labels: np.ndarray  # int32: the texts' labels, as places in `active`
+    label_offsets: np.ndarray  # int64 (texts + 1,)
+    active_output: np.ndarray  # (slices of the features, padded classes, LANES)
+    active_bias: np.ndarray  # (padded classes,)
+    bias_gradients: np.ndarray  # (padded classes,)
+    logits: np.ndarray  # (texts, padded classes), of the active classes
+    logit_gradients: np.ndarray  # the same: the gradient at the logits
     losses: np.ndarray  # float64 (texts,), summed over the steps of one call
     hit_counts: np.ndarray  # int32 (padded features,): the texts that give each filter a gradient,
     hit_gradients: np.ndarray  # (padded features, texts): those gradients,
@@ -75,8 +85,9 @@ class Buffers(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Each thread's own room for LANES columns of the filters."""
+    """Each thread's own room for LANES columns of the filters, or LANES classes."""
 
+    class_panel: np.ndarray  # (padded features, LANES)
     panel: np.ndarray  # (slices * LANES, LANES), transposed: float32, or int32 for pairs
     rounded: np.ndarray  # These three are as one copy in `Buffers`.
     pairs: np.ndarray

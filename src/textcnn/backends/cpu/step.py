@@ -3,17 +3,18 @@
 import numpy as np
 
 from textcnn._utils.jit import inlined, kernel, part
-from textcnn._utils.simd import GROUP, LANES, zero_tile
-from textcnn.backends.cpu.backward import list_hits, update_filters, update_output, update_vectors
+from textcnn._utils.simd import GROUP, LANES, ROWS
+from textcnn.backends.cpu.backward import list_hits, update_filters, update_vectors
 from textcnn.backends.cpu.convolution import convolve, look_up
-from textcnn.backends.cpu.forward import RELU, TANH, classify, pool, slot_for
+from textcnn.backends.cpu.forward import RELU, TANH, pool, slot_for
 from textcnn.backends.cpu.layout import Shape
 from textcnn.backends.cpu.optimizers import Rule, rule_for
+from textcnn.backends.cpu.output import choose_classes, score_classes, update_output, update_output_bias
 from textcnn.backends.cpu.scheduler import finish, next_task
 from textcnn.backends.cpu.state import SHARDS, Buffers, Data, Hyperparameters, Parameters, Workspace
 from textcnn.heads.kernels import loss_and_gradient
 
-LAY_OUT, LOOK_UP, CONVOLVE, POOL, SCORE, LIST_HITS, UPDATE_FILTERS, UPDATE_REST = range(8)
+LAY_OUT, LOOK_UP, CONVOLVE, POOL, SCORE, LOSS, LIST_HITS, UPDATE_FILTERS, UPDATE_REST = range(9)
 
 
 @inlined
@@ -56,7 +57,7 @@ def _lay_out(shape: Shape, data: Data, options: Hyperparameters, batch: Buffers,
 @part
 def _pool(shape: Shape, dropout: int, bias: np.ndarray, batch: Buffers, texts: int, seed: int, task: int) -> None:
     """For GROUP texts and one shard: pooling, dropout (equation 5), and the derivatives of both."""
-    shard, first = divmod(task * GROUP, len(batch.logits))
+    shard, first = divmod(task * GROUP, len(batch.losses))
     features = len(bias) // SHARDS
     own = slice(shard * features, (shard + 1) * features)
     real, numbers = batch.real[own], batch.numbers[own]
@@ -74,17 +75,13 @@ def _pool(shape: Shape, dropout: int, bias: np.ndarray, batch: Buffers, texts: i
 
 
 @part
-def _score(
-    data: Data, options: Hyperparameters, weights: Parameters, batch: Buffers, rows: np.ndarray, first: int
-) -> None:
-    """For GROUP texts: the logits, the loss and its gradient."""
-    at = first * len(batch.real)
-    classify(zero_tile(GROUP, batch.pooled), batch.pooled, at, weights.output, weights.output_bias, batch.logits, first)
+def _loss(data: Data, options: Hyperparameters, batch: Buffers, rows: np.ndarray, first: int) -> None:
+    """For GROUP texts: the loss, and its gradient at the logits."""
     for text in range(first, min(first + GROUP, len(rows))):
-        own = slice(data.label_offsets[rows[text]], data.label_offsets[rows[text] + 1])
-        weight = data.row_weights[rows[text]] / len(rows)
+        labels = batch.labels[batch.label_offsets[text] : batch.label_offsets[text + 1]]
         batch.losses[text] += loss_and_gradient(
-            batch.logits[text], data.labels[own], data.shares[own], options.multi_label, options.smoothing, weight,
+            batch.logits[text][: batch.active_count[0]], labels, data.shares[data.label_offsets[rows[text]] :],
+            options.multi_label, options.smoothing, data.row_weights[rows[text]] / len(rows),
             batch.logit_gradients[text],
         )  # fmt: skip
 
@@ -112,6 +109,7 @@ def run_steps(
                 mine += 1
                 if phase == LAY_OUT:
                     _lay_out(shape, data, options, batch, rows, seeds[s])
+                    choose_classes(data, shape.classes, options.every, batch, rows, step)
                 elif phase == LOOK_UP:
                     look_up(weights.vectors, batch, task)
                 elif phase == CONVOLVE:
@@ -119,15 +117,21 @@ def run_steps(
                 elif phase == POOL:
                     _pool(shape, options.dropout, weights.filter_bias, batch, len(rows), seeds[s], task)
                 elif phase == SCORE:
-                    _score(data, options, weights, batch, rows, task * GROUP)
+                    panels = -(-batch.active_count[0] // LANES)
+                    for panel in range(panels * task // shares, panels * (task + 1) // shares):
+                        score_classes(weights, batch, len(rows), panel * LANES, workspace.class_panel)
+                elif phase == LOSS:
+                    _loss(data, options, batch, rows, task * GROUP)
                 elif phase == LIST_HITS:
                     list_hits(rule, weights, moments, batch, len(rows), task * LANES)
                 elif phase == UPDATE_FILTERS:
                     update_filters(shape, rule, options.vector_rate > 0, weights.filters, moments.filters, batch, task)
                 else:
-                    groups = -(-shape.classes // GROUP)
+                    groups = -(-batch.active_count[0] // ROWS)
                     for group in range(groups * task // shares, groups * (task + 1) // shares):
-                        update_output(rule, options.max_norm, weights, moments, batch, len(rows), group * GROUP)
+                        update_output(rule, options.max_norm, weights, moments, batch, len(rows), group * ROWS)
+                    if task == 0:
+                        update_output_bias(rule, weights, moments, batch, len(rows))
                     if options.vector_rate > 0:
                         slower = Rule(rule.adam, rule.rate * options.vector_rate, rule.epsilon)
                         update_vectors(slower, step, weights.vectors, moments.vectors, batch, task)

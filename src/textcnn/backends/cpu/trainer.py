@@ -18,6 +18,8 @@ from textcnn.settings import Settings
 from textcnn.weights import Weights
 
 MAX_THREADS = 8  # A step has too few tasks for more.
+# Under Adam, a softmax over at least twice SAMPLED_CLASSES is sampled. With one class in 19 it lost 3 points.
+SAMPLED_CLASSES, SPARSEST_SAMPLE = 256, 8
 
 
 class CpuTrainer:
@@ -34,6 +36,7 @@ class CpuTrainer:
             _plain(tokens.ids), _plain(tokens.offsets), _plain(labels.ids), _plain(examples.targets.shares),
             _plain(labels.offsets), examples.row_weights.astype(np.float32), int(examples.blank),
         )  # fmt: skip
+        sampled = shape.classes >= 2 * SAMPLED_CLASSES and settings.optimizer == "adam" and not examples.multi_label
         self._options = Hyperparameters(
             batch_size=settings.batch_size,
             adam=settings.optimizer == "adam",
@@ -43,6 +46,7 @@ class CpuTrainer:
             max_norm=settings.max_norm,
             smoothing=settings.label_smoothing,
             multi_label=examples.multi_label,
+            every=min(round(shape.classes / SAMPLED_CLASSES), SPARSEST_SAMPLE) if sampled else 1,
         )
         banks = [layout.padded(bank, len(bank), SHARDS * shape.filters, shape.dim) for bank in weights.filters]
         shards = [
@@ -61,17 +65,20 @@ class CpuTrainer:
         _, slices, columns, _ = filters.shape
         self._workspaces = [
             Workspace(
-                zeros((slices * LANES, LANES), np.int32 if HAS_PAIRS else np.float32), **_room_to_round(slices, LANES)
+                zeros((len(batch.real), LANES)),
+                zeros((slices * LANES, LANES), np.int32 if HAS_PAIRS else np.float32),
+                **_room_to_round(slices, LANES),
             )
             for _ in range(self._threads)
         ]
-        groups, shares = len(batch.logits) // GROUP, len(batch.shares)
+        groups, shares = len(batch.losses) // GROUP, len(batch.shares)
         tasks = {
             step.LAY_OUT: 1,
             step.LOOK_UP: shares - shares % len(batch.inputs),
             step.CONVOLVE: SHARDS * columns // LANES,
             step.POOL: SHARDS * groups,
-            step.SCORE: groups,
+            step.SCORE: shares,
+            step.LOSS: groups,
             step.LIST_HITS: len(batch.real) // LANES,
             step.UPDATE_FILTERS: SHARDS * slices,
             step.UPDATE_REST: shares,
@@ -93,6 +100,8 @@ class CpuTrainer:
         texts = round_up(min(self._options.batch_size, len(lengths)), GROUP)
         self._room = int(np.sort(lengths)[-texts:].sum())
         places = self._room + (texts + 1) * shape.gap + AHEAD
+        spare = texts + ROWS  # Tiles reach past the last text, and past the last class.
+        stride = (round_up(classes + ROWS) // LANES | 1) * LANES  # An odd number spreads rows over the cache's sets.
         copies = min(self._threads, SHARDS)
         slots = 1 + min(vocabulary, self._room) + ROWS
         if max(places, slots * shape.stride) >= 2**31:
@@ -112,11 +121,20 @@ class CpuTrainer:
             tables=zeros((SHARDS, slots, shape.stride)),
             real=self._spread(np.ones(len(self._places), np.float32)),
             numbers=self._spread(np.arange(len(self._places), dtype=np.uint32)),
-            pooled=zeros((texts * features,)),
-            activation_gradients=zeros((texts * features,)),
+            pooled=zeros((spare * features,)),
+            activation_gradients=zeros((spare * features,)),
             argmax=zeros((texts * features,), np.int32),
-            logits=zeros((texts, shape.classes)),
-            logit_gradients=zeros((texts, classes)),
+            active=zeros((classes,), np.int32),
+            active_count=zeros((1,), np.int64),
+            log_counts=zeros((classes,)),
+            place_of=np.full(classes, -1, np.int32),
+            labels=zeros((texts * int(self._examples.labels.lengths.max()),), np.int32),
+            label_offsets=zeros((texts + 1,), np.int64),
+            active_output=zeros((features // LANES, classes, LANES)),
+            active_bias=zeros((classes,)),
+            bias_gradients=zeros((classes,)),
+            logits=zeros((spare, stride)),
+            logit_gradients=zeros((spare, stride)),
             losses=zeros((texts,), np.float64),
             hit_counts=zeros((features,), np.int32),
             hit_gradients=zeros((features, texts)),
@@ -127,7 +145,7 @@ class CpuTrainer:
         size, offsets = self._options.batch_size, self._data.offsets
         steps.check(self._examples, size)
         sizes = np.add.reduceat(offsets[steps.order + 1] - offsets[steps.order], range(0, len(steps.order), size))
-        if sizes.max() > self._room or min(size, len(steps.order)) > len(self._batch.logits):
+        if sizes.max() > self._room or min(size, len(steps.order)) > len(self._batch.losses):
             raise ValueError("A batch may not repeat rows.")
         schedule = steps.order.astype(np.int64), steps.rates.astype(np.float64), steps.seeds.astype(np.uint32)
         state = self._shape, self._data, self._options, self._weights, self._moments, self._batch
