@@ -242,6 +242,14 @@ def test_a_huge_pool_is_sampled_without_repeats_or_labelled_rows(topics, pool, m
     assert set(sample) - set(pool[:400])
 
 
+def test_a_stream_is_sampled_evenly(monkeypatch):
+    monkeypatch.setattr(pools, "_DRAWN", 400)
+    batches = (as_texts([" ", *map(str, range(first, first + 250))]) for first in range(0, 10_000, 250))
+    sample, count = pools.sampled(batches, 0)
+    assert (len(set(sample.to_pylist())), count) == (400, 10_000)
+    assert np.bincount(np.array(sample.to_pylist(), int) // 2500).min() > 70
+
+
 def test_given_dev_rows_calibrate_and_stay_out_of_the_pool(topics, pool, teacher):
     dev = pool[:60], topics.rows(60, 1)[1]
     record = classifier(teacher=teacher).fit(*topics.rows(30, 0), dev=dev, unlabelled=pool).model_.record

@@ -3,6 +3,7 @@
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from textcnn.training.loop import Job
 MAX_ROWS = 20_000
 MAX_CHARACTERS = 4_000_000  # So that long texts take no more time than short ones.
 MAX_SPANS = 16_000
+_DRAWN = 5 * MAX_ROWS  # Before repeats are taken out.
 _MAX_SCORES = 50_000_000  # Rows times classes, which bounds the memory.
 _COUNTED_CHARACTERS = 4000  # of each text
 _SPANS_A_TEXT = 8
@@ -52,15 +54,32 @@ def is_large(pool: pa.LargeStringArray, rows: TrainingRows) -> bool:
     return 2 * len(pool) >= len(rows)
 
 
+def sampled(batches: Iterable[pa.LargeStringArray], seed: int) -> tuple[pa.LargeStringArray, int]:
+    """For a stream too large to hold: a uniform sample of its texts, and how many it had. Blank ones do not count."""
+    rng, texts, keys, count = np.random.default_rng(seed), as_texts([]), np.zeros(0), 0
+    for batch in batches:
+        filled = _filled(batch)
+        count, new = count + len(filled), rng.random(len(filled))
+        entering = new < (keys.max() if len(keys) == _DRAWN else 1)
+        texts, keys = pa.concat_arrays([texts, batch.take(filled[entering])]), np.append(keys, new[entering])
+        if len(keys) > _DRAWN:
+            lowest = np.argsort(keys)[:_DRAWN]
+            texts, keys = texts.take(lowest), keys[lowest]
+    return texts, count
+
+
+def _filled(texts: pa.LargeStringArray) -> np.ndarray:
+    return np.flatnonzero(pc.match_substring_regex(texts, r"[^\s\pZ]"))
+
+
 def _pool(rows: TrainingRows, texts: pa.LargeStringArray, job: Job) -> pa.LargeStringArray:
-    filled = np.flatnonzero(pc.match_substring_regex(texts, r"[^\s\pZ]"))
-    if not len(filled):
+    if not len(filled := _filled(texts)):
         raise TextCNNError("There are no unlabelled texts: the pool is empty. Check its file and its text column.")
-    drawn = np.random.default_rng([job.seed, 2]).permutation(filled)[: 10 * MAX_ROWS]
+    drawn = np.random.default_rng([job.seed, 2]).permutation(filled)[:_DRAWN]
     new = without(texts.take(drawn), rows.texts)
     pool = new[: within_limits(new, _MAX_SCORES // len(rows.targets.labels))]
-    if len(pool) < len(new):
-        job.note("Using a random sample of %s of the %s unlabelled rows.", f"{len(pool):,}", f"{len(texts):,}")
+    if len(pool) < len(new) or len(drawn) < len(filled):
+        job.note("Using a random sample of %s unlabelled rows.", f"{len(pool):,}")
     elif len(pool) < len(texts):
         job.note("Unlabelled rows left out as empty, repeated or labelled already: %s.", f"{len(texts) - len(pool):,}")
     return pool

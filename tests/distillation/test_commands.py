@@ -123,6 +123,30 @@ def test_from_class_names_to_a_checked_model(topics, teacher, tmp_path):
     assert (record.dev_rows, record.teaching["class_names_only"]) == (30, False)
 
 
+@pytest.mark.parametrize("named", [[], ["--text", "message"]])
+def test_a_file_of_class_names_says_nothing_of_the_texts_columns(topics, teacher, tmp_path, named):
+    texts, labels = topics.rows(200, 1, cues=3)
+    described = [{"label": name, "description": " ".join(words[:3])} for name, words in topics.words.items()]
+    names, model = write_records(tmp_path / "names.csv", described), tmp_path / "model"
+    rows = [
+        {"id": n, "message": text} | ({"text": "my order is not a"} if named else {}) for n, text in enumerate(texts)
+    ]
+    pool = write_records(tmp_path / "pool.csv", rows)
+    run("train", names, "--unlabelled", pool, "--teacher", teacher, "-o", model, *TINY, *named)
+    run("predict", model, pool, "-o", tmp_path / "out.csv")
+    assert np.mean([row["prediction"] for row in records(tmp_path / "out.csv")] == np.array(labels)) > 0.9
+
+
+def test_the_pool_may_have_other_columns_than_the_labelled_file_but_must_have_text(topics, tmp_path):
+    data, model = write_csv(tmp_path / "data.csv", *topics.rows(30, 0)), tmp_path / "model"
+    rows = [{"id": n, "message": text} for n, text in enumerate(topics.rows(100, 1)[0])]
+    run("train", data, "--unlabelled", write_records(tmp_path / "pool.csv", rows), "-o", model, *TINY)
+    assert load(model).model_.record.teaching["unlabelled_rows"] > 60
+    (tmp_path / "empty.txt").write_text("\n")
+    with pytest.raises(TextCNNError, match="holds no text"):
+        run("train", data, "--unlabelled", tmp_path / "empty.txt", "-o", model, *TINY)
+
+
 def test_blank_labels_are_unlabelled_rows(topics, tmp_path):
     texts, labels = topics.rows(200, 0)
     run("train", write_csv(tmp_path / "data.csv", texts, [*labels[:30], *[""] * 170]), "-o", tmp_path / "model", *TINY)
