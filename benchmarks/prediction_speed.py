@@ -18,6 +18,7 @@ import pyarrow.parquet
 import torch
 from classifiers import for_fasttext, train_fasttext
 from corpora import load, unseen_english
+from many_classes import many_classes
 from timing import TEXTCNN, best_of, row, run, run_sections, seconds
 
 import textcnn
@@ -45,7 +46,7 @@ def compare(title, path, texts, threads, **others):
     ours = partial(textcnn.load(path).set_params(n_jobs=threads).predict, texts)
     times = best_of(3 if len(others) > 1 else 6, ours=ours, **others)
     peer = min(others, key=times.get)
-    rates = (f"{len(texts) / time / 1000:,.0f} k" for time in (first, times["ours"], times[peer]))
+    rates = (f"{len(texts) / time / 1000:,.1f} k" for time in (first, times["ours"], times[peer]))
     row(title, peer, *rates, f"{times[peer] / first:.1f}", f"{times[peer] / times['ours']:.1f}")
 
 
@@ -56,6 +57,28 @@ def english():
         peer = partial(train_fasttext(*load(name)[:2]).predict, texts)
         compare(f"{name}, one thread", model_file(name), texts, 1, fastText=peer)
         compare(f"{name}, int8, one thread", model_file(name, int8=True), texts, 1, fastText=peer)
+
+
+def documents():
+    """Whole film reviews, beside fastText's default model and its model with bigrams."""
+    data = load("movie-reviews")
+    texts = [" ".join(text.split("\n")) for text in data.train_texts + data.test_texts]
+    for name, options in (("fastText", {}), ("fastText with bigrams", {"wordNgrams": 2})):
+        peer = partial(train_fasttext(*data[:2], **options).predict, texts)
+        compare("film reviews, one thread", model_file("movie-reviews"), texts, 1, **{name: peer})
+
+
+def thousands_of_classes():
+    """Beside fastText's hierarchical softmax, which is the faster the surer it is, so its accuracy is given too."""
+    data = many_classes(5000)
+    model = textcnn.TextCNNClassifier(random_state=0).fit(*data[:2])
+    model.save(FOLDER / "many")
+    texts, truth = data.test_texts, [[f"__label__{label}"] for label in data.test_labels]
+    for epochs, rate in ((5, 0.1), (25, 1.0)):
+        predict = train_fasttext(*data[:2], loss="hs", epoch=epochs, lr=rate).predict
+        accuracy = np.mean(np.array(predict(list(map(for_fasttext, texts)))[0]) == truth)
+        peer = {f"fastText, {epochs} epochs at rate {rate}, {accuracy:.0%} right": partial(predict, texts)}
+        compare(f"5,000 classes, one thread, {model.score(*data[2:]):.0%} right", FOLDER / "many", texts, 1, **peer)
 
 
 def korean_and_chinese():
@@ -117,10 +140,10 @@ def limit():
         5,
         tokens=lambda: [model.tokenizer.encode_block(block) for block in blocks],
         network=lambda: [model.scorer().logits(part) for part in tokens],
-        with_votes=lambda: [model.token_logits(part) for part in tokens],
+        with_ngrams=lambda: [model.token_logits(part) for part in tokens],
         scan=array.max,
     )
-    row(*(f"{name} {times[name] * 10:.2f} µs a text" for name in ("tokens", "network", "with_votes")))
+    row(*(f"{name} {times[name] * 10:.2f} µs a text" for name in ("tokens", "network", "with_ngrams")))
     row(
         f"table {len(ids) * row_bytes / times['network'] / 1e9:.0f} GB/s",
         f"scan {len(array) / times['scan'] / 1e9:.0f} GB/s",
@@ -185,16 +208,10 @@ def start_up():
     )
     for name, time in times.items():
         row(name, f"{time:.2f} s", f"{time / times['torch']:.2f}")
-    sample = Path(__file__).parents[1] / "examples" / "tickets.csv"
-    fresh = os.environ | {"TEXTCNN_CACHE": str(FOLDER / "kernels")}
-
-    def train_and_predict():
-        run(TEXTCNN, "train", sample, "-o", FOLDER / "sample", env=fresh)
-        run(TEXTCNN, "predict", FOLDER / "sample", sample, env=fresh)
-
-    row("compiling, for train and predict", f"{seconds(train_and_predict) - seconds(train_and_predict):.1f} s")
 
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    run_sections(english, korean_and_chinese, same_network, limit, one_text, files, start_up)
+    run_sections(
+        english, documents, thousands_of_classes, korean_and_chinese, same_network, limit, one_text, files, start_up
+    )

@@ -1,4 +1,4 @@
-"""Training speed beside PyTorch, TF-IDF and fastText: python benchmarks/training_speed.py [epoch] [defaults]"""
+"""Training speed beside PyTorch, TF-IDF and fastText: python benchmarks/training_speed.py [SECTION]..."""
 
 import os
 import subprocess
@@ -8,10 +8,12 @@ from functools import partial
 import numpy as np
 import peers
 import torch
-from classifiers import TextCNN, TfIdf, train_fasttext
+from classifiers import TextCNN, TfIdf, for_fasttext, train_fasttext
 from corpora import FILES, load, read
+from many_classes import many_classes
 from timing import best_of, row, run_sections
 
+from textcnn import TextCNNClassifier
 from textcnn._utils.threads import serial_blas
 from textcnn.backends import Examples, Steps, open_trainer
 from textcnn.settings import Settings
@@ -80,6 +82,34 @@ def defaults():
         row(name, *(f"{time:.2f} s" for time in times.values()), f"{times['ours'] / times['tfidf']:.2f}")
 
 
+def timed(fit, rounds):
+    """The shortest time of a fit, and the model that it gave."""
+    models = []
+    return best_of(rounds, fit=lambda: models.append(fit()))["fit"], models[-1]
+
+
+def documents():
+    """Film reviews, beside fastText with bigrams: for its default five epochs, and for as many as it needs to learn."""
+    data = load("movie-reviews")
+    ours, model = timed(partial(TextCNNClassifier(random_state=0).fit, *data[:2]), 3)
+    row(f"textcnn, {len(data.train_texts):,} reviews", f"{ours:.1f} s", f"{model.score(*data[2:]):.1%}", "")
+    for epochs, rate in ((5, 0.1), (25, 1.0), (50, 1.0)):
+        time, peer = timed(partial(train_fasttext, *data[:2], wordNgrams=2, epoch=epochs, lr=rate), 2)
+        predicted = peer.predict([for_fasttext(text) for text in data.test_texts])[0]
+        accuracy = np.mean([tags[0] == f"__label__{y}" for tags, y in zip(predicted, data.test_labels, strict=True)])
+        row(f"fastText, {epochs} epochs at rate {rate}", f"{time:.1f} s", f"{accuracy:.1%}", f"{ours / time:.1f}")
+
+
+def classes():
+    """50,000 made-up rows: the time, the accuracy, and the time as a multiple of that with 100 classes."""
+    times = {}
+    for count in (100, 1000, 5000):
+        data = many_classes(count)
+        times[count], model = timed(partial(TextCNNClassifier(random_state=0).fit, *data[:2]), 2)
+        accuracy, ratio = model.score(*data[2:]), times[count] / times[100]
+        row(f"{count:,} classes", f"{times[count]:.1f} s", f"{accuracy:.1%}", f"{ratio:.2f}")
+
+
 if __name__ == "__main__":
     os.sched_setaffinity(0, CORES)
-    run_sections(epoch, defaults)
+    run_sections(epoch, defaults, documents, classes)
