@@ -185,7 +185,8 @@ def test_an_object_that_could_be_read_two_ways_is_refused(save, texts):
 )
 def test_a_line_of_plain_text_is_never_cut(save, texts, pattern):
     lines = [pattern.format(number, number) for number in range(30)]
-    assert texts(save("a.txt", "\n".join(lines)), **MODEL) == lines
+    path = save("a.txt", "\n".join(lines))
+    assert texts(path, **MODEL) == texts(path, text=("text",)) == lines
 
 
 @pytest.mark.parametrize("word", ["complaint", "text"])

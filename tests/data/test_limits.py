@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
 from textcnn import TextCNNError
+from textcnn.data import ReadOptions, read_rows
 
 seeded = settings(
     max_examples=200,
@@ -118,3 +119,18 @@ def test_a_far_cell_in_a_workbook_is_refused(tmp_path, texts):
         sheet.write("XFD1048576", "stray")
     with pytest.raises(TextCNNError, match="stray cell"):
         texts(str(tmp_path / "a.xlsx"))
+
+
+@seeded
+@given(
+    pieces=st.lists(st.sampled_from([*'{}[]",:\\ \t01-.eé', '"x"', '"text"', "true", "\\u12", "\\ud83d"]), max_size=6),
+    frame=st.sampled_from(['{"text": "a", "x": %s}', '{"x": [%s], "text": "a"}', '{"text": "a%s"}', '{"text": "a"%s}']),
+)
+def test_the_fast_reader_of_json_lines_agrees_with_the_plain_one(save, small_blocks, pieces, frame):
+    path = save("a.jsonl", '{"text": "so good"}\n' * 14 + frame % "".join(pieces) + "\n")
+    found = []
+    for records in (False, True):
+        bad = []
+        batches = read_rows([path], ReadOptions(), records=records, on_bad_row=bad.append)
+        found.append(([text for rows in batches for text in rows.texts.to_pylist()], bad))
+    assert found[0] == found[1]

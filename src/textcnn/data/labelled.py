@@ -28,6 +28,8 @@ from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
 
+_SOURCES_LISTED = 20
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -169,6 +171,15 @@ def _some(keep: np.ndarray, where: str) -> np.ndarray:
 
 def _read_parts(sources: list[Source], request: Request, with_table: bool) -> list[_Part]:
     parts: list[_Part] = []
+    announced = set()
+
+    def announce(name: str, reading: str) -> None:
+        if reading not in announced or len(sources) <= _SOURCES_LISTED:
+            announced.add(reading)
+            log.info("%s: %s.", name, reading)
+
+    if len(sources) > _SOURCES_LISTED:
+        log.info("Reading %d files. Only the first of each kind is listed.", len(sources))
     for source, file_label, folder in zip(sources, file_labels(sources, request), folder_labels(sources), strict=True):
         sheet = open_sheet(source, request)
         if (batch := _whole(sheet)) is None:
@@ -183,14 +194,14 @@ def _read_parts(sources: list[Source], request: Request, with_table: bool) -> li
             raise _no_labels(sources[0].name if choice.label else sheet.name)
         cells: list[Cell | None]
         if choice.label:
-            log.info("%s: %s.", sheet.name, _describe(sheet, choice))
+            announce(sheet.name, _describe(sheet, choice))
             columns = {name: select(batch, name) for name in choice.label}
             found = label_cells(columns, sheet.name, request, sheet.class_names.get(choice.label[0], ()))
             if request.options.class_names_allowed and len(set(found)) == len(found):  # A name may lack a description.
                 texts = pc.if_else(nonblank(texts), texts, as_text(columns[choice.label[0]]))
             cells = _accepted(_without_headers_and_footers(found, texts, choice), sheet.name, batch, choice)
         elif file_label:
-            log.info("%s: every text is labelled %r.", sheet.name, file_label)
+            announce(sheet.name, f"every text is labelled {file_label!r}")
             cells = [file_label] * len(batch)
         else:
             raise _no_labels(sheet.name)

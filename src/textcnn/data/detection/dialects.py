@@ -17,6 +17,7 @@ from textcnn.data.options import Request
 from textcnn.data.quoting import Dialect, whole_rows
 
 ONE_COLUMN = "\x1f"  # A separator that texts do not hold.
+_NUMBERED = re.compile(r"(?i:column.?)?\d+")
 _THOUSANDS = re.compile(r",(?<=\d,)\d{3}(?!\d)")
 _HEAD_CHARACTERS = 200_000
 
@@ -94,7 +95,7 @@ def _evidence(head: str, dialect: Dialect, tabular: bool, request: Request) -> t
     as_trained = (separator, "bare", width) == ("\t", request.saved.layout, request.saved.width)
     if prose:
         is_table = tabular and (has_labels or header is not None) and count >= 3
-    elif tabular or has_labels or as_trained or request.options.text:
+    elif tabular or has_labels or as_trained or any(map(_NUMBERED.fullmatch, request.options.text)):
         is_table = True
     elif separator in ",;":  # Sentences have these too, so only a column of numbers shows a table.
         is_table = share >= 0.95 and count >= 10 and any(all(map(NUMBER.fullmatch, column[1:])) for column in columns)

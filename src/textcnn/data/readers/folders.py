@@ -111,6 +111,8 @@ def _in_folder(path: str, request: Request, alone: bool, documents: bool) -> lis
         raise TextCNNError(f"{path} holds no file to read.")
     nested = any(file.parent != folder for file in files)
     per_class = request.labelled and alone and not nested and not any(re.search(r"\d", file.name) for file in files)
+    if not tables and not documents:
+        log.info("%s: each line is read as one text. For a text per file, give -o the name of a file.", path)
     if tables or per_class or not documents:
         return [Source(str(file), file.relative_to(folder)) for file in files]
     if request.labelled and nested:

@@ -50,6 +50,7 @@ def read_json(stream: streams.Stream, request: Request) -> Sheet:
     first, blocks = streams.peek(streams.utf8_blocks(stream, request.options.encoding), b"")
     lines = [line for line in map(bytes.strip, first.split(b"\n", 20)[:20]) if line]
     whole = sum(bool(re.match(rb'\{|"[^"]*"(?!\s*:)', line)) and line.endswith((b"}", b'"')) for line in lines)
+    whole += named_lines and len(lines) == 1 and len(first) >= streams.BLOCK_BYTES  # A record that fills the block.
     is_array = first.lstrip().startswith(b"[")
     # One line could be a document that wraps all the rows.
     if not is_array and 2 * whole >= len(lines) and (named_lines or len(lines) > 1) and lines[:1] != [b"{"]:

@@ -75,7 +75,7 @@ def storage_for(path: str) -> Storage:
     if not (extension := next((known for known in _STORAGE if name.endswith(known)), None)):
         raise TextCNNError(
             f"Cannot tell the format of {path} from its name. End it in one of {', '.join(_STORAGE)}, "
-            "with .gz or .zst after that to compress it, or in / for a folder."
+            "with .gz or .zst after that to compress it. `predict` also takes FOLDER/."
         )
     return replace(_STORAGE[extension], compression=path.lower()[len(name) :][:4])
 

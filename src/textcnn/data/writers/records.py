@@ -36,8 +36,15 @@ def checked_records(records: pa.Array, added: Sequence[str]) -> tuple[pa.Array, 
         _NOT_FINITE.sub(lambda found: found[1] or "null", text) if "NaN" in text or "Inf" in text else text
         for text in some
     ]
-    keys = list(dict.fromkeys(chain.from_iterable(map(json.loads, mended))))
+    keys = list(dict.fromkeys(chain.from_iterable(map(_keys, mended))))
     return records if mended == some else pc.replace_with_mask(records, doubtful, strings(mended)), keys
+
+
+def _keys(record: str) -> list[str]:
+    try:
+        return list(json.loads(record))
+    except (ValueError, RecursionError):  # PyArrow lets a misspelled `null` pass in a field that it does not read.
+        return []
 
 
 def _json_values(column: pa.Array) -> pa.Array:
