@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 
 import pytest
-from support import textcnn
+from support import textcnn, tickets, write_csv
 
+from textcnn import load
 from textcnn._utils.files import check_writable, replacing
 from textcnn.errors import TextCNNError
 
@@ -39,6 +40,22 @@ def test_a_signal_leaves_no_draft_of_the_users_rows(model_path, tmp_path, name):
         process.send_signal(signal.Signals[name])
         assert process.wait(60) == 128 + signal.Signals[name]
     assert not list(tmp_path.iterdir())
+
+
+@posix
+def test_a_hang_up_in_training_saves_the_best_model_although_nothing_can_be_printed(tmp_path):
+    data = write_csv(tmp_path / "data.csv", *tickets())
+    small = ["--variant", "rand", "--embedding-dim", "16", "--num-filters", "12", "--epochs", "5000", "--threads", "1"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "textcnn", "train", data, "-o", tmp_path / "model", *small],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        assert any(line.startswith(b"Epoch") for line in process.stderr)
+        process.stderr.close()
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == 128 + signal.SIGHUP
+    assert load(tmp_path / "model").score(*tickets(seed=1)) > 0.5
 
 
 @posix
