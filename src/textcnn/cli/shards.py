@@ -38,7 +38,9 @@ def label_shards(
         source, shard = pending
         try:
             with folder.open(shard) as writer:
-                own = replace(request, on_read=on_read, on_bad_row=writer.set_aside if skip_bad_rows else None)
+                own = replace(
+                    request, large_blocks=True, on_read=on_read, on_bad_row=writer.set_aside if skip_bad_rows else None
+                )
                 # With fewer shards than threads, reading, labelling and writing overlap within each.
                 map_in_threads(label, rows_of(source, own, announced), threads, lambda results: writer.write(*results))
         except KeyboardInterrupt:
@@ -46,6 +48,7 @@ def label_shards(
             raise
 
     with progress_bar(f"Labelling {total / 1e6:,.1f} MB", force=True) as bar:
+        bar(0)  # The first block would give a wild estimate of the time left.
         try:
             map_in_threads(label_shard, folder.pending, threads)
         finally:

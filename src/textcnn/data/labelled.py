@@ -248,7 +248,7 @@ def _accepted(cells: list[Cell | None], name: str, batch: pa.RecordBatch, choice
         ):
             continue
         verdicts = pc.utf8_lower(as_text(column))
-        if not {"accept"} < set(pc.unique(verdicts)[:5].to_pylist()) - {""} <= VERDICTS:
+        if not set() < set(pc.unique(verdicts)[:5].to_pylist()) - {"", "accept"} <= VERDICTS:
             continue
         accepted = flags(pc.equal(verdicts, scalar("accept")))
         if fold(title) == "answer":

@@ -87,6 +87,7 @@ class Request:
     labelled: bool  # Labels are needed, so the input is read to its end before anything is answered.
     several: bool  # There is more than one source.
     records: bool = False  # JSON Lines are wanted as they stand, in the column RECORD, rather than as a table.
+    large_blocks: bool = False  # For long jobs, where a slow first answer does not matter.
     on_bad_row: Callable[[BadRow], None] | None = None  # Without it, a bad row is an error.
     on_read: Callable[[int], None] = lambda _: None  # Told how many more bytes of a source have been read.
 

@@ -47,7 +47,7 @@ def read_rows(
     `known_labels` tells a file's labels from its text. A source with no rows gives one empty batch. `records` is for
     rows that will be written as JSON Lines: see `Request`.
     """
-    request = Request(options, SavedLayout.load(remembered), known_labels, False, False, records, on_bad_row)
+    request = Request(options, SavedLayout.load(remembered), known_labels, False, False, records, on_bad_row=on_bad_row)
     found = find_sources(sources, request)
     request, announced = replace(request, several=len(found) > 1), set[str]()
     for source in found:

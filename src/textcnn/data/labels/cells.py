@@ -19,14 +19,14 @@ from textcnn.errors import TextCNNError
 
 
 @dataclass(frozen=True, slots=True)
-class Weights:
-    """A row of a label matrix: 0 or 1 for each class, or its probability."""
+class MatrixRow:
+    """0 or 1 for each class, or its probability."""
 
     names: tuple[str, ...]
     values: tuple[float, ...]
 
 
-Cell = str | tuple[str, ...] | Weights  # "" has no label yet; () has none of the labels.
+Cell = str | tuple[str, ...] | MatrixRow  # "" has no label yet; () has none of the labels.
 
 _MARKS = (
     {"": 0.0, "x": 1.0, "✓": 1.0}
@@ -128,7 +128,7 @@ def _cell(value: Any) -> Cell:
 def _weights(names: Sequence[Any], weights: Sequence[float | None]) -> Cell:
     if all(weight is None for weight in weights):
         return ""
-    return Weights(tuple(map(str, names)), tuple(float(weight or 0) for weight in weights))
+    return MatrixRow(tuple(map(str, names)), tuple(float(weight or 0) for weight in weights))
 
 
 def _weight(text: str, words: bool = True) -> float | None:

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from textcnn.data.labels.cells import Cell, Weights
+from textcnn.data.labels.cells import Cell, MatrixRow
 from textcnn.data.names import NUMBER, label_key, listing, tidy, whole
 from textcnn.data.options import Request
 from textcnn.errors import TextCNNError
@@ -27,7 +27,7 @@ def classes(counts: Counter[Cell], where: str, request: Request) -> tuple[dict[C
     separator = _separator([cell for cell in counts if isinstance(cell, str)], asked, where, request)
 
     def parts_of(cell: Cell) -> tuple[str, ...]:
-        if isinstance(cell, Weights):
+        if isinstance(cell, MatrixRow):
             return tuple(name for name, weight in zip(cell.names, cell.values, strict=True) if weight)
         if isinstance(cell, tuple):
             return cell
@@ -43,7 +43,7 @@ def classes(counts: Counter[Cell], where: str, request: Request) -> tuple[dict[C
     several = next((names for names in labels.values() if len(names) > 1), None)
     if several and options.multi_label is False and not request.saved.multi_label:
         raise TextCNNError(f"{where} gives a row several labels, {listing(several)}. Leave out --no-multi-label.")
-    zeros = any(isinstance(cell, Weights) and not parts[cell] for cell in counts)
+    zeros = any(isinstance(cell, MatrixRow) and not parts[cell] for cell in counts)
     zeros &= options.multi_label is None and request.known_labels is None
     if (several or zeros) and not asked:
         advice = f" If {', '.join(several)[:60]!r} is one label, add --no-multi-label." if several and separator else ""

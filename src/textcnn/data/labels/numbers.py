@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn.data.arrays import from_numpy
-from textcnn.data.labels.cells import Cell, Weights
+from textcnn.data.labels.cells import Cell, MatrixRow
 from textcnn.data.labels.classes import spelled
 from textcnn.data.names import tidy
 from textcnn.data.options import Request
@@ -56,12 +56,12 @@ def _thousands_mark(with_commas: list[str], where: str) -> str:
 
 
 def is_soft(cell: Cell | None) -> bool:
-    return isinstance(cell, Weights) and not set(cell.values) <= {0, 1}
+    return isinstance(cell, MatrixRow) and not set(cell.values) <= {0, 1}
 
 
 def matrix_classes(cells: Sequence[Cell | None], request: Request) -> dict[str, str]:
     """The class that each column of a label matrix stands for, in the file's order."""
-    headers = dict.fromkeys(cell.names for cell in cells if isinstance(cell, Weights))
+    headers = dict.fromkeys(cell.names for cell in cells if isinstance(cell, MatrixRow))
     names = list(dict.fromkeys(name for header in headers for name in header))
     spelling = spelled(Counter(names), request)
     return {name: spelling[name] for name in names if spelling.get(name)}
@@ -73,7 +73,7 @@ def soft_labels(cells: Sequence[Cell | None], where: str, request: Request) -> t
     index = {name: number for number, name in enumerate(dict.fromkeys(spelling.values()))}
     matrix, keep = np.zeros((len(index), len(cells))), np.zeros(len(cells), bool)
     for row, cell in enumerate(cells):
-        if isinstance(cell, Weights):
+        if isinstance(cell, MatrixRow):
             keep[row] = True
             for name, weight in zip(cell.names, cell.values, strict=True):
                 if name in spelling:

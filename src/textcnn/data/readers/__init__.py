@@ -25,7 +25,7 @@ def open_sheet(source: Source, request: Request) -> Sheet:
     if source.documents:
         return read_documents(source, request)
     is_file = source.path != "-" and Path(source.path).is_file()
-    stream = open_stream(source.path, not is_file and not request.labelled, request.on_read)
+    stream = open_stream(source.path, not is_file and not request.labelled, request.on_read, request.large_blocks)
     in_place = source.path if is_file and not stream.compression else None
     if stream.first.startswith(formats.ZIP_MAGIC) and not formats.named_format(stream.name):
         data = in_place or b"".join(stream.blocks)
