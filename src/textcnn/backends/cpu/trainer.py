@@ -18,7 +18,7 @@ from textcnn.settings import Settings
 from textcnn.weights import Weights
 
 MAX_THREADS = 8  # A step has too few tasks for more.
-# Under Adam, a softmax over at least twice SAMPLED_CLASSES is sampled. With one class in 19 it lost 3 points.
+# Under Adam, a softmax over at least twice SAMPLED_CLASSES is sampled. One class in 19 scored 2 points below one in 8.
 SAMPLED_CLASSES, SPARSEST_SAMPLE = 256, 8
 
 
