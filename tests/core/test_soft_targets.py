@@ -101,6 +101,8 @@ def test_scores_are_learned_saved_and_quantized(regressor, tmp_path):
     assert np.array_equal(again.predict(TEXTS), predicted)
     np.testing.assert_allclose(quantized(again.model_).predict(TEXTS), predicted, atol=0.5)
     assert again.set_params(warm_start=True).fit(TEXTS, predicted).score(TEXTS, looked_up(RATINGS, LABELS)) > 0.98
+    with pytest.raises(TextCNNError, match="cannot widen"):
+        again.fit(TEXTS, 2 * predicted)
 
 
 def test_the_regressor_is_one_to_scikit_learn(regressor):

@@ -11,6 +11,8 @@ from textcnn.data.arrays import as_text, joined
 from textcnn.data.names import fold, listing
 from textcnn.errors import TextCNNError
 
+MAX_COLUMNS = 100
+
 
 def is_frame(table: Any) -> bool:
     """Whether it has several columns."""
@@ -27,7 +29,11 @@ def names_of(frame: Any) -> list[str]:
 
 def training_texts(frame: Any, labels: Any) -> pa.LargeStringArray:
     """All the columns, none of which may be the labels: a model that can read them looks perfect and is useless."""
+    if getattr(getattr(frame, "dtype", None), "kind", "O") not in "OUT" or frame.shape[1] > MAX_COLUMNS:
+        raise TextCNNError(f"Expected texts, got a table of shape {frame.shape}. Pass the texts, not their features.")
     columns = _columns(frame, range(frame.shape[1]))
+    if len(frame) and not any(pc.match_substring_regex(column, r"\pL\pL|\p{Lo}").true_count for column in columns):
+        raise TextCNNError(f"None of the columns {listing(names_of(frame))} holds text. Pass the texts themselves.")
     if np.ndim(labels if hasattr(labels, "shape") else labels[:1]) == 1 and len(frame):
         answers = _as_strings(np.asarray(labels, object))
         if leaks := [name for name, column in zip(names_of(frame), columns, strict=True) if column.equals(answers)]:

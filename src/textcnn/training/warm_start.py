@@ -68,8 +68,14 @@ def continued_model(model: Model, rows: TrainingRows, settings: Settings, job: J
 
 
 def _check_keepable(model: Model, rows: TrainingRows, absent: np.ndarray, is_new: np.ndarray, job: Job) -> None:
-    """Raise where replayed rows cannot keep the old classes, and real ones are needed."""
-    if model.labels.classes is None:
+    """Raise where the model could not learn these rows, or replayed ones could not keep its old classes."""
+    if (scores := rows.targets.values) is not None:
+        low, high = model.labels.names[0], model.labels.names[-1]
+        if max(low - scores.min(), scores.max() - high) > 0.1 * (high - low):
+            raise TextCNNError(
+                f"The model predicts scores from {low:g} to {high:g}, and a warm start cannot widen that to these "
+                f"rows' {scores.min():g} to {scores.max():g}. Train a new model."
+            )
         return
     names, truth = model.labels.as_text.names, rows.targets.rows
     advice = "Add rows of each of the model's classes, or train a new model on the old and new rows together."
