@@ -292,3 +292,9 @@ def test_ctrl_c_after_the_network_is_trained_keeps_it(stage, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         classifier.fit(*tickets())
     assert classifier.score(*TEST) > 0.95
+
+
+def test_every_epoch_is_logged_at_debug_level_even_without_dev_rows(caplog):
+    caplog.set_level(logging.DEBUG, "textcnn")
+    TextCNNClassifier(**SMALL, epochs=9, dev_fraction=0).fit(*tickets())
+    assert re.findall(r"Epoch (\d) of 9", caplog.text) == list("123456789")

@@ -98,6 +98,7 @@ def train(
                 job.progress((epoch * steps + last) / (epochs * steps))
             if (stop_after or not dev) and epoch + 1 < epochs and time.monotonic() < copy_at:
                 curve.append(Epoch(loss, None))  # Only Ctrl-C could want this epoch's weights, so few are copied.
+                notes.epoch(epoch + 1, epochs, curve[-1])
                 continue
             weights, copy_at = trainer.weights(), time.monotonic() + 0.1
             # Dropout is unscaled in training, so the output weights shrink for prediction, as in the paper.
