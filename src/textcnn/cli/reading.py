@@ -57,7 +57,7 @@ def labelled_for(
     from textcnn.data import read_labelled
     from textcnn.targets import as_targets
 
-    options = replace(reading.options, regression=labels.form == "score", reserved=reserved)
+    options = replace(reading.options, regression=labels.classes is None, reserved=reserved)
     if labels.multi_label:
         columns = columns | {"multi_label": True}
     data = read_labelled(sources, options, columns or None, known_labels(labels), **keep)
@@ -66,7 +66,7 @@ def labelled_for(
 
 def known_labels(labels: "Labels") -> tuple[str, ...] | None:
     """The classes as a file spells them; None for a model of scores."""
-    return None if labels.form == "score" else labels.as_text.names
+    return None if labels.classes is None else labels.as_text.names
 
 
 def show_classes(data: "Labelled") -> None:

@@ -168,6 +168,11 @@ def joined(columns: Sequence[pa.Array | pa.Scalar], separator: str) -> pa.Array:
     return pc.binary_join_element_wise(*columns, scalar(separator))
 
 
+def joined_lines(columns: Sequence[pa.Array]) -> pa.Array:
+    """Several text columns as one, a line for each. Files and frames must agree on this, as one model reads both."""
+    return columns[0] if len(columns) == 1 else pc.utf8_trim(joined(columns, "\n"), "\n")
+
+
 def nonblank(column: pa.Array) -> pa.Array:
     """Which strings hold more than space."""
     return pc.match_substring_regex(column, r"[^\s\pZ]")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textcnn.data.arrays import as_text, joined
+from textcnn.data.arrays import as_text, joined_lines
 from textcnn.data.names import fold, listing
 from textcnn.errors import TextCNNError
 
@@ -38,7 +38,7 @@ def training_texts(frame: Any, labels: Any) -> pa.LargeStringArray:
         answers = _as_strings(np.asarray(labels, object))
         if leaks := [name for name, column in zip(names_of(frame), columns, strict=True) if column.equals(answers)]:
             raise TextCNNError(f"The column {leaks[0]!r} of the texts holds the labels. Pass only the text columns.")
-    return _joined(columns)
+    return joined_lines(columns)
 
 
 def texts_as_in_training(frame: Any, trained_on: Sequence[str]) -> pa.LargeStringArray:
@@ -46,9 +46,9 @@ def texts_as_in_training(frame: Any, trained_on: Sequence[str]) -> pa.LargeStrin
     names = names_of(frame)
     places = {fold(name): place for place, name in enumerate(names)}
     if len(names) == len(trained_on) and any(all(map(str.isdecimal, each)) for each in (names, trained_on)):
-        return _joined(_columns(frame, range(len(names))))
+        return joined_lines(_columns(frame, range(len(names))))
     if trained_on and all(fold(name) in places for name in trained_on):
-        return _joined(_columns(frame, [places[fold(name)] for name in trained_on]))
+        return joined_lines(_columns(frame, [places[fold(name)] for name in trained_on]))
     expected = f"the columns {listing(list(trained_on))}" if trained_on else "one column of texts"
     raise TextCNNError(f"The model was trained on {expected}, but this table has {listing(names)}. Pick the texts.")
 
@@ -67,7 +67,3 @@ def _as_strings(column: Any) -> pa.Array:
     except (pa.ArrowException, UnicodeError):  # Strings beside numbers.
         array = pa.chunked_array([[None if cell is None or cell != cell else str(cell) for cell in column]])
     return as_text(array.combine_chunks())
-
-
-def _joined(columns: list[pa.Array]) -> pa.LargeStringArray:
-    return columns[0] if len(columns) == 1 else pc.utf8_trim(joined(columns, "\n"), "\n")

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textcnn.data.arrays import TEXT, as_text, from_numpy, joined, nonblank, values, without_errors
+from textcnn.data.arrays import TEXT, as_text, from_numpy, joined, joined_lines, nonblank, values, without_errors
 from textcnn.data.cells import json_text
 from textcnn.data.detection.columns import choose
 from textcnn.data.names import listing
@@ -94,7 +94,7 @@ def joined_texts(sheet: Sheet, batch: pa.RecordBatch, names: list[str]) -> pa.Ar
         for rest in sheet.overflow.get(name, ()):
             column = pc.if_else(nonblank(batch[rest]), joined([column, batch[rest]], ","), column)
         columns.append(column)
-    return columns[0] if len(columns) == 1 else pc.utf8_trim(joined(columns, "\n"), "\n")
+    return joined_lines(columns)
 
 
 def _reject_long_texts(name: str, batch: pa.RecordBatch, texts: pa.Array, before: int, request: Request) -> pa.Array:

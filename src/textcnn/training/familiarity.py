@@ -31,7 +31,7 @@ def familiarity_of(tokenizer: Tokenizer, tokens: Ragged, classes: Ragged, seed: 
         counts += np.bincount(tokens.ids[first : first + (1 << 22)], minlength=tokenizer.size)
     scripts, is_letters = _scripts(tokenizer)
     pseudo_counts = _pseudo_counts(counts, scripts)
-    unreadable = _unreadable_shares(tokenizer, counts, scripts, rng) * (counts.sum() + pseudo_counts.sum())
+    unreadable = _unreadable_shares(tokenizer, scripts, rng) * (counts.sum() + pseudo_counts.sum())
 
     def log_ratios(counts: np.ndarray) -> np.ndarray:
         ratios = np.log((counts + pseudo_counts) / unreadable)
@@ -69,9 +69,7 @@ def _pseudo_counts(counts: np.ndarray, scripts: np.ndarray) -> np.ndarray:
     return (unseen / np.maximum(np.bincount(scripts), 1))[scripts]
 
 
-def _unreadable_shares(
-    tokenizer: Tokenizer, counts: np.ndarray, scripts: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def _unreadable_shares(tokenizer: Tokenizer, scripts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each token's probability in unreadable text: half of it random typing, and half any token of any script."""
     texts = []
     for alphabet in _ALPHABETS:

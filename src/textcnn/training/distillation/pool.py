@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textcnn.data.arrays import nonblank
 from textcnn.errors import TextCNNError
 from textcnn.targets import SINGLE
 from textcnn.text.strings import as_texts
@@ -69,7 +70,7 @@ def sampled(batches: Iterable[pa.LargeStringArray], seed: int) -> tuple[pa.Large
 
 
 def _filled(texts: pa.LargeStringArray) -> np.ndarray:
-    return np.flatnonzero(pc.match_substring_regex(texts, r"[^\s\pZ]"))
+    return np.flatnonzero(nonblank(texts))
 
 
 def _pool(rows: TrainingRows, texts: pa.LargeStringArray, job: Job) -> pa.LargeStringArray:
