@@ -127,7 +127,7 @@ def frozen(task):
 
     job = Job(n_jobs=1, quiet=True)
     teacher = Teacher("auto", as_texts(task.pool), job)
-    known, pool, test = (teacher.encode(as_texts(texts), job) for texts in (task.texts, task.pool, task.test_texts))
+    known, pool, test = (teacher.encode(as_texts(each), job)[-1] for each in (task.texts, task.pool, task.test_texts))
     known, test = (unit_rows(vectors - pool.mean(axis=0)) for vectors in (known, test))
     if task.texts == task.labels:
         return np.array(task.labels)[(test @ known.T).argmax(axis=1)]

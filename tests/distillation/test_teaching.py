@@ -19,6 +19,7 @@ from textcnn.training.dataset import training_rows
 from textcnn.training.distillation import pool as pools
 from textcnn.training.distillation import students, with_teaching
 from textcnn.training.distillation.encoder import Teacher
+from textcnn.training.distillation.views import View, unit_rows
 from textcnn.training.fit import Interrupted, fit, settings_for
 from textcnn.training.loop import Job
 
@@ -190,10 +191,39 @@ def test_the_end_of_a_text_longer_than_the_window_counts(topics, teacher):
     opening = " ".join(FILLER * 2)
     ends = [" ".join(topics.words[name]) for name in topics.names]
     texts = as_texts([f"{opening} {end}" for end in ends] + [f"{opening * 5000} {ends[0]}", *topics.names, ""])
-    vectors = Teacher(teacher, as_texts(ends), JOB).encode(texts, JOB)
+    vectors = Teacher(teacher, as_texts(ends), JOB).encode(texts, JOB)[-1]
     long = vectors[:3] - vectors[:3].mean(axis=0)
     assert (long @ vectors[4:7].T).argmax(axis=1).tolist() == [0, 1, 2]
     assert np.isfinite(vectors).all()
+
+
+def test_a_deep_teacher_gives_an_inner_layer_beside_its_own_vectors(topics, teacher, tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from transformers import AutoTokenizer, BertConfig, BertModel
+
+    bert, tokenizer = (
+        BertModel(BertConfig.from_pretrained(teacher, num_hidden_layers=6)),
+        AutoTokenizer.from_pretrained(teacher),
+    )
+    bert.eval().save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    texts = [" ".join(topics.words["login"][:count]) for count in (2, 7, 4)]
+    inner, own = Teacher(tmp_path, as_texts(texts), JOB).encode(as_texts(texts), JOB)
+    alone = [bert(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states for text in texts]
+    means = np.array([layers[5][0].mean(dim=0).tolist() for layers in alone])
+    np.testing.assert_allclose(inner, unit_rows(means), atol=0.02)
+    np.testing.assert_allclose(own, unit_rows(SentenceTransformer(str(tmp_path)).encode(texts)), atol=0.02)
+
+
+def test_the_view_that_suits_the_classes_counts_most():
+    rng, classes = np.random.default_rng(0), np.arange(200) % 2
+    telling, idle = rng.normal(size=(2, 200, 8)).astype(np.float32)
+    telling[:, 0] += 4 * classes
+    for order in (1, -1):
+        mixed = View.mixed([View.of(each, 40, 1) for each in (telling, idle)[::order]], classes[:40])
+        strong, weak = map(np.linalg.norm, np.hsplit(mixed.vectors, 2)[::order])
+        assert strong > 10 * weak
+        assert (classes[mixed.links.argmax(axis=1)] == classes).mean() > 0.9
 
 
 def test_a_skewed_pool_does_not_skew_the_student(topics, teacher, test):
@@ -334,7 +364,8 @@ def test_a_teacher_that_spells_out_every_word_is_refused(refuses, tmp_path):
     english.train_from_iterator([_PLAIN_ENGLISH], min_frequency=1, show_progress=False)
     static = StaticEmbedding(Tokenizer.from_str(english.to_str()), embedding_dim=8)
     SentenceTransformer(modules=[static], device="cpu").save(str(tmp_path), create_model_card=False)
-    assert Teacher(tmp_path, as_texts([_PLAIN_ENGLISH]), JOB).encode(as_texts(["My order"]), JOB).shape == (1, 8)
+    (vectors,) = Teacher(tmp_path, as_texts([_PLAIN_ENGLISH]), JOB).encode(as_texts(["My order"]), JOB)
+    assert vectors.shape == (1, 8)
     refuses("in fragments", ["Верните деньги", "Где посылка"] * 4, ["a", "b"] * 4, teacher=tmp_path)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from textcnn._utils.locks import cached_property
 from textcnn.heads.softmax import softmax
 from textcnn.model import Model
 from textcnn.ragged import Ragged
@@ -15,7 +16,7 @@ from textcnn.training.calibration import Calibration, HeldOut, calibration_for
 from textcnn.training.dataset import TrainingRows
 from textcnn.training.distillation.probe import Probe
 from textcnn.training.distillation.refinement import Mix, evened, refined, sharpened
-from textcnn.training.distillation.views import View, centred, unit_rows
+from textcnn.training.distillation.views import View, centred, joined
 from textcnn.training.loop import Job
 
 _WITH_TEACHER = Mix(first_anchor=0.1, anchor=0.05, words=0.15)
@@ -42,12 +43,12 @@ class Refiner:
     rows: TrainingRows
     texts: pa.LargeStringArray  # the pool
     words: View
-    teacher: View | None
+    teacher: Sequence[View]  # One for each layer that is read; none without a teacher.
     presence: sparse.csr_array
 
-    @property
+    @cached_property
     def labelled_vectors(self) -> np.ndarray:
-        return (self.teacher or self.words).smoothed[: len(self.rows)]
+        return joined([view.smoothed[: len(self.rows)] for view in self.teacher or [self.words]])
 
     def weighed(self, scored: Sequence[HeldOut]) -> float:
         """The teacher's share, by a sign test of it (`logits`) against the labels alone (`ngram_scores`)."""
@@ -68,16 +69,18 @@ class Refiner:
             self.presence[places],
         )
         own = fold.model.logits(texts, job.n_jobs, job.device)
-        logits = np.zeros_like(own)
-        if self.teacher and trust > 0:
-            view = self.teacher.take(places)
-            first = fold.probe.logits(self.teacher.smoothed[places])
-            logits += trust * refined(first, own, known, view.vectors, view, presence, _WITH_TEACHER)
-        if trust < 1:
-            view = self.words.take(places)
+
+        def refined_in(view: View, vectors: np.ndarray, mix: Mix) -> np.ndarray:
             first = Probe.fit(view.smoothed[: len(rows)], rows.targets, rows.weights).logits(view.smoothed)
-            vectors = unit_rows(np.hstack([view.vectors, centred(fold.model.embed(texts, job.n_jobs, job.device))]))
-            logits += (1 - trust) * refined(first, own, known, vectors, view, presence, _WITHOUT_TEACHER)
+            return refined(first, own, known, vectors, view, presence, mix)
+
+        logits = np.zeros_like(own)
+        if trust > 0:
+            view = View.mixed([layer.take(places) for layer in self.teacher], known)
+            logits += trust * refined_in(view, view.vectors, _WITH_TEACHER)
+        if trust < 1:
+            view, features = self.words.take(places), centred(fold.model.embed(texts, job.n_jobs, job.device))
+            logits += (1 - trust) * refined_in(view, joined([view.vectors, features]), _WITHOUT_TEACHER)
         return _hard_labelled(self.texts, logits[len(rows) :], rows)
 
 

@@ -19,6 +19,7 @@ from textcnn.training.distillation.views import View, bag_of
 _CONFIDENCE = 0.85  # Scores are mixed once each has this mean top probability, whatever its own scale.
 _SHRINKAGE = 0.25  # Added to the covariance's diagonal, as a share of the mean variance.
 _LABELLED_MASS = 0.2  # The labelled rows together weigh at least this share of the pool.
+_PROPAGATED_WEIGHT = 5  # Among its neighbours, a real label counts as this many guesses.
 _SMOOTHING = 0.1
 _EVENNESS = 0.8
 _MAX_COUNTS = 20_000_000  # n-grams times classes
@@ -79,6 +80,7 @@ def refined(
         labels = np.append(known, logits[labelled:].argmax(axis=1))
         members = np.eye(classes, dtype=np.float32)[labels]
         by_vectors = softmax(sharpened(_discriminants(vectors, members * weights[:, None], moments)))
+        by_vectors[:labelled] = _PROPAGATED_WEIGHT * members[:labelled]
         logits = (1 - mix.words - mix.anchor) * sharpened(np.log(view.propagated(by_vectors) + 1e-9))
         logits += mix.words * sharpened(_naive_bayes(presence, members, labels)) + mix.anchor * anchor
     return logits

@@ -29,11 +29,12 @@ from textcnn.training.distillation.pool import (
 )
 from textcnn.training.distillation.probe import Probe
 from textcnn.training.distillation.refinement import ngram_presence
-from textcnn.training.distillation.views import View, bag_of, centred
+from textcnn.training.distillation.views import View, bag_of, joined, standardized
 from textcnn.training.fit import Interrupted, Trained, fit, train_model
 from textcnn.training.holdout import dev_splits
 from textcnn.training.initial import seeded_embedding
 from textcnn.training.loop import Job
+from textcnn.training.recipe import adapted
 from textcnn.training.splits import Split
 from textcnn.vectors.embedding import Embedding
 
@@ -42,7 +43,8 @@ Result = TypeVar("Result")
 # The student is dropped if the labels alone get more held-out rows right, by more than this. A fixed number suits
 # every size: few labels measure little and have most to gain, and many labels the reverse.
 _ALLOWANCE = 3
-_STUDENT_TEXTS = 40_000  # A student sees about this many texts, in at least 3 epochs. More add under 0.3 points.
+# A student sees about this many texts, in 3 to 12 epochs; and twice as many with a teacher, whose labels are cleaner.
+_STUDENT_TEXTS = 40_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class _Trainer:
     settings: Settings
     start: Model | None
     embedding: Embedding
+    student_texts: int
 
     def on(self, rows: TrainingRows, job: Job, **changes: Any) -> Trained:
         settings = replace(self.settings, dev_fraction=0, **changes)
@@ -64,8 +67,9 @@ class _Trainer:
         """A row whose source is unknown or -1 is a text of its own."""
         sources = np.concatenate([np.full(len(part), -1) if part.sources is None else part.sources for part in parts])
         rows = TrainingRows.join(parts, np.where(sources < 0, sources.max() + 1 + np.arange(len(sources)), sources))
-        if not self.settings.epochs and 6 * len(rows) > _STUDENT_TEXTS:
-            changes["epochs"] = max(3, round(_STUDENT_TEXTS / len(rows)))
+        if not self.settings.epochs:
+            usual = adapted(self.settings, len(rows)).epochs or 0
+            changes["epochs"] = max(3, min(round(self.student_texts / len(rows)), max(usual, 12)))
         return self.on(replace(rows, weights=rows.weights / rows.weights.mean()), job, **changes)
 
     def word_view(self, texts: pa.LargeStringArray, labelled: int, job: Job) -> View:
@@ -92,7 +96,8 @@ def distil(
         return fit(replace(rows, unlabelled=None, teacher=None), settings, job, dev, start, embedding)
     if start:
         embedding = Embedding(start.tokenizer, start.weights.vectors)
-    trainer = _Trainer(settings, start, embedding or seeded_embedding(rows, settings, job))
+    embedding = embedding or seeded_embedding(rows, settings, job)
+    trainer = _Trainer(settings, start, embedding, _STUDENT_TEXTS * (2 if rows.teacher else 1))
     with serial_blas(), _cuts_reported_once(rows, trainer, job):
         if rows.teacher and are_class_names(rows) and rows.unlabelled:
             return _from_class_names(rows, dev, trainer, job)
@@ -102,7 +107,7 @@ def distil(
 def _from_class_names(rows: TrainingRows, dev: TrainingRows | None, trainer: _Trainer, job: Job) -> Model:
     pool, names = rows.unlabelled, class_descriptions(rows)
     assert pool is not None
-    vectors = _encoded(rows, pa.concat_arrays([names, pool]), job.part(0, 0.95))
+    vectors = _encoded(rows, pa.concat_arrays([names, pool]), job.part(0, 0.95))[-1]
     view = View.of(vectors[len(names) :], 0, job.n_jobs)
     presence = ngram_presence(trainer.embedding.tokenizer.encode(pool, job.n_jobs), len(names))
     pseudo = labelled_by_names(rows, vectors[: len(names)], pool, view, presence)
@@ -183,21 +188,22 @@ def _labeller(read: TrainingRows, given: TrainingRows, trainer: _Trainer, job: J
         return _span_mixer(read, given, job) if given.teacher else None
     texts = pa.concat_arrays([read.texts, pool])
     if given.teacher:
-        view = View.of(_encoded(given, texts, job), labelled, job.n_jobs)
+        views = [View.of(standardized(layer), labelled, job.n_jobs) for layer in _encoded(given, texts, job)]
     else:
-        view = trainer.word_view(texts, labelled, job)
-    if not (kept := view.on_topic(labelled)).all():
+        views = [trainer.word_view(texts, labelled, job)]
+    if not (kept := views[-1].on_topic(labelled)).all():
         job.note("Unlabelled rows left out as unlike the labelled ones: %s.", f"{np.count_nonzero(~kept):,}")
         pool, places = pool.filter(kept), np.flatnonzero(np.append(np.ones(labelled, bool), kept))
         if not is_large(pool, read):
             return _labeller(read, replace(given, unlabelled=pool), trainer, job)
-        texts, view = texts.take(places), view.take(places)
+        texts, views = texts.take(places), [view.take(places) for view in views]
     if trainer.start or read.targets.labels.form != SINGLE:
-        return Mixer(read, view.smoothed[:labelled], pool, view.smoothed[labelled:], np.full(len(pool), -1))
+        vectors = joined([view.smoothed for view in views])
+        return Mixer(read, vectors[:labelled], pool, vectors[labelled:], np.full(len(pool), -1))
     presence = ngram_presence(trainer.embedding.tokenizer.encode(texts, job.n_jobs), len(read.targets.labels))
     if given.teacher:
-        return Refiner(read, pool, trainer.word_view(texts, labelled, job), view, presence)
-    return Refiner(read, pool, view, None, presence)
+        return Refiner(read, pool, trainer.word_view(texts, labelled, job), views, presence)
+    return Refiner(read, pool, views[0], (), presence)
 
 
 def _span_mixer(read: TrainingRows, given: TrainingRows, job: Job) -> Mixer | None:
@@ -206,13 +212,14 @@ def _span_mixer(read: TrainingRows, given: TrainingRows, job: Job) -> Mixer | No
     if not len(pool) + len(spans):
         job.note("The teacher has nothing to label: the texts are single words, and none is unlabelled.")
         return None
-    vectors, whole = _encoded(given, pa.concat_arrays([read.texts, pool, spans]), job), len(read) + len(pool)
-    vectors = np.vstack([centred(part) for part in (vectors[:whole], vectors[whole:]) if len(part)])
+    layers, whole = _encoded(given, pa.concat_arrays([read.texts, pool, spans]), job), len(read) + len(pool)
+    parts = (slice(whole), slice(whole, None))[: 1 + bool(len(spans))]
+    vectors = np.vstack([joined([standardized(layer[part]) for layer in layers]) for part in parts])
     texts, cut_from = pa.concat_arrays([pool, spans]), np.append(np.full(len(pool), -1), cut_from)
     return Mixer(read, vectors[: len(read)], texts, vectors[len(read) :], cut_from)
 
 
-def _encoded(rows: TrainingRows, texts: pa.LargeStringArray, job: Job) -> np.ndarray:
+def _encoded(rows: TrainingRows, texts: pa.LargeStringArray, job: Job) -> list[np.ndarray]:
     job.note("The teacher reads %s texts.", f"{len(texts):,}")
     return rows.teacher.encode(texts, job)
 

@@ -1,5 +1,6 @@
 """Texts as centred unit vectors, each linked to its nearest neighbours."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ _NEIGHBORS = 10
 _BLOCK = 512  # rows
 _STEPS = 3
 _LOW_QUANTILE, _MAX_LOW_SHARE = 0.05, 0.25
+_ALIGNED_ROWS = 1000
 
 
 def unit_rows(matrix: np.ndarray) -> np.ndarray:
@@ -23,6 +25,16 @@ def centred(vectors: np.ndarray) -> np.ndarray:
     """Unit vectors around the texts' own mean: what all texts share says nothing of their classes."""
     vectors = unit_rows(vectors)
     return unit_rows(vectors - vectors.mean(axis=0))
+
+
+def standardized(vectors: np.ndarray) -> np.ndarray:
+    """Centred, with the same spread in every dimension. A few dimensions of an inner layer would outweigh the rest."""
+    vectors = centred(vectors)
+    return unit_rows(vectors / (vectors.std(axis=0) + np.float32(1e-6)))
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return unit_rows(np.hstack(parts))
 
 
 def bag_of(tokens: Ragged, size: int) -> sparse.csr_array:
@@ -54,6 +66,15 @@ class View:
         links = sparse.vstack(map_in_threads(links_from, range(0, len(points), _BLOCK), n_jobs), "csr")
         return cls(vectors, links + links.T)
 
+    @classmethod
+    def mixed(cls, views: Sequence["View"], classes: np.ndarray) -> "View":
+        """Several views of the same texts as one. Those that suit the `classes` of the first texts count most."""
+        if len(views) == 1:
+            return views[0]
+        weights = np.array([_alignment(view.vectors, classes) + 0.1 for view in views], np.float32) ** 2
+        pairs = list(zip(weights / weights.max(), views, strict=True))
+        return cls(np.hstack([w * view.vectors for w, view in pairs]), sum(w**2 * view.links for w, view in pairs))
+
     def take(self, rows: np.ndarray) -> "View":
         return View(self.raw[rows], self.links[rows][:, rows])
 
@@ -80,3 +101,13 @@ class View:
         usual = (known @ total - 1) / max(labelled - 1, 1)  # The mean cosine with the others.
         near = self.smoothed[labelled:] @ total / labelled >= np.quantile(usual, _LOW_QUANTILE)
         return near | (near.mean() >= 1 - _MAX_LOW_SHARE)
+
+
+def _alignment(vectors: np.ndarray, classes: np.ndarray) -> float:
+    """How much higher the cosine is between texts of one class than between others, in standard deviations."""
+    classes = classes[:_ALIGNED_ROWS]
+    pairs = np.triu_indices(len(classes), 1)
+    same, cosines = (classes[:, None] == classes)[pairs], (vectors[: len(classes)] @ vectors[: len(classes)].T)[pairs]
+    if same.all() or not same.any():
+        return 0.0
+    return max(0.0, float((cosines[same].mean() - cosines[~same].mean()) / (cosines.std() + 1e-9)))
