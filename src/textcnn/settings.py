@@ -22,7 +22,7 @@ MAX_NGRAM = 3
 class Recipe:
     """The part of a preset that is not a parameter. The defaults here are the paper's way."""
 
-    scales_with_data: bool = False  # Dropout, the vectors' rate and the batch size follow the rows and classes.
+    scales_with_data: bool = False  # Filters, dropout, the vectors' rate and batches follow the rows and classes.
     filter_bound: float = 0.01  # Filters start uniform within this.
     normalizes_vectors: bool = False  # Pretrained vectors are centred, and given one length and a wider spread.
     ignores_korean_spacing: bool = False
@@ -49,7 +49,7 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults here are the `default` preset for a small binary task. `None` leaves a value to `recipe.adapted`."""
+    """The defaults here are the `default` preset's, which `of` scales. `None` leaves a value to `recipe.adapted`."""
 
     preset: str = "default"
     variant: str = "non-static"
@@ -92,7 +92,8 @@ class Settings:
             # In a small batch most of very many classes have no row, and Adam's steps for them are noise.
             # Larger batches are also faster, so large data gets them while an epoch keeps about a thousand steps.
             size = 128 if classes >= 256 or rows >= 120_000 else 64 if rows >= 60_000 else 32
-            settings = replace(settings, batch_size=size)
+            # Until there are many classes or rows, half of the filters are as accurate, and far faster.
+            settings = replace(settings, batch_size=size, num_filters=128 if ample >= 0.75 else 64)
         settings = settings.updated(**given)
         if settings.variant == "rand" and settings.vectors != "auto":
             raise TextCNNError(f"The variant 'rand' would ignore the vectors {settings.vectors!r}. Leave one out.")
