@@ -15,7 +15,7 @@ from textcnn.backends import Examples, Steps
 from textcnn.backends.cpu import scorer
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.cpu.trainer import CpuTrainer
-from textcnn.backends.precision import sixteen_bits
+from textcnn.backends.precision import LOGIT_ERROR, Precision, precision_for
 from textcnn.heads import Softmax
 from textcnn.ragged import Ragged
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS, Settings
@@ -73,8 +73,8 @@ def test_logits_and_features_match_dense_convolution(texts, widths, dim, filters
     np.testing.assert_allclose(
         CpuScorer(weights).features(tokens), [dense.features(t).detach().numpy() for t in texts], atol=2e-5
     )
-    precision = sixteen_bits(weights)
-    assert precision
+    precision = precision_for(weights)
+    assert precision.dtype == np.int16
     np.testing.assert_allclose(CpuScorer(weights, precision).logits(tokens), logits, atol=2e-3)
 
 
@@ -103,6 +103,22 @@ def test_logits_of_many_classes_match_and_do_not_depend_on_the_batch(classes):
     logits = CpuScorer(weights).logits(tokens)
     np.testing.assert_allclose(logits, Dense(weights).logits(tokens.tolist()).detach(), atol=2e-5)
     assert np.array_equal(logits[7], CpuScorer(weights).logits(tokens.span(7, 8))[0])
+
+
+@pytest.mark.parametrize("classes", [32, 33, 70, 2100])
+@pytest.mark.parametrize("scale", [1, 30, 3000])
+def test_a_rounded_output_layer_keeps_within_its_error_in_any_batch(classes, scale):
+    rng = np.random.default_rng(4)
+    weights = random_weights(rng, 40, 37, (2, 3), 70, classes)
+    weights.output[:] *= scale
+    weights.output[:2], weights.output[0, 5] = 0, weights.output.std()  # One class has no weight, and one a single one.
+    tokens, precision = generated(rng, weights, rows=130).tokens, Precision(np.float32, np.ones(140, np.float32))
+    rounding = CpuScorer(weights, precision)
+    logits, exact = rounding.logits(tokens), CpuScorer(weights).logits(tokens)
+    assert (logits - exact).std(axis=1).max() < 1.3 * LOGIT_ERROR
+    assert (logits != exact).any() or scale > 1
+    for row in (0, 7, 129):
+        assert np.array_equal(logits[row], rounding.logits(tokens.span(row, row + 1))[0])
 
 
 def test_a_sampled_softmax_scores_the_batchs_labels_and_every_kth_class_in_turn(monkeypatch):
@@ -182,7 +198,7 @@ def test_a_full_table_is_begun_again_without_changing_results(monkeypatch):
 def test_sixteen_bits_are_refused_where_they_are_too_coarse():
     weights = random_weights(np.random.default_rng(5))
     weights.output[:] *= 300
-    assert sixteen_bits(weights) is None
+    assert precision_for(weights).dtype == np.float32
 
 
 @pytest.mark.parametrize(
@@ -220,9 +236,9 @@ def test_every_finite_half_is_widened_exactly():
     assert widened(halves).tobytes() == halves.astype(np.float32).tobytes()
 
 
-@pytest.mark.parametrize("top_k", [1, 3, 9, 12])
-def test_softmax_and_ranking_are_scipys_and_a_stable_sorts(top_k):
-    logits = np.random.default_rng(0).integers(-3, 4, (200, 9)).astype(np.float32) * 7 + 1000  # With many ties.
+@pytest.mark.parametrize(("top_k", "classes"), [(1, 9), (3, 9), (9, 9), (12, 9), (1, 100), (5, 100), (40, 96)])
+def test_softmax_and_ranking_are_scipys_and_a_stable_sorts(top_k, classes):
+    logits = np.random.default_rng(0).integers(-3, 4, (200, classes)).astype(np.float32) * 7 + 1000  # With many ties.
     probabilities = Softmax().probabilities(logits)
     np.testing.assert_allclose(probabilities, softmax(logits.astype(np.float64), axis=1), rtol=1e-6)
     decisions = Softmax().decisions(probabilities, Ragged.from_lists([[], [1]] * 100), top_k, 0.6)

@@ -126,9 +126,9 @@ def test_texts_come_from_any_column_and_a_missing_one_is_empty(holder):
 
 def test_a_long_list_keeps_its_order_and_its_row_numbers():
     texts = [str(row) * (row % 200) for row in range(30_001)]
-    assert pa.concat_arrays(map_blocks(lambda block: block, texts, 2, 10**6)).to_pylist() == texts
+    assert pa.concat_arrays(map_blocks(lambda block: block, texts, 2, 2)).to_pylist() == texts
     with pytest.raises(TextCNNError, match="Text 30001 is int"):
-        map_blocks(len, [*texts, 1], 2, 10**6)
+        map_blocks(len, [*texts, 1], 2, 2)
 
 
 def test_a_lone_surrogate_and_nan_are_harmless():

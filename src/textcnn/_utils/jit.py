@@ -1,6 +1,5 @@
-"""How kernels are compiled. All use of Numba's private parts is here, and pyproject.toml bounds its version."""
+"""How kernels are compiled. This uses Numba's private parts, so pyproject.toml bounds its version."""
 
-import gc
 import hashlib
 import logging
 import pickle
@@ -20,11 +19,10 @@ from numba import extending, types
 from numba.core import cgutils as cgutils
 from numba.core import serialize
 from numba.core.caching import NullCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
-from textcnn._utils import kernel_cache
+from textcnn._utils import compiler, kernel_cache, struct
 from textcnn._utils.fingerprint import fingerprint, source_digest
 from textcnn._utils.locks import fork_safe_lock
 
@@ -36,6 +34,8 @@ Built = tuple[Any, Callable[..., Any]]  # What an intrinsic returns: its signatu
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
+_HUGE_PAGE = 1 << 21  # bytes
+_OWN_MODULES = __name__, compiler.__name__, struct.__name__
 _kernels: dict[str, list[Any]] = {}  # By module.
 
 fork_safe_lock(global_compiler_lock._lock)
@@ -44,7 +44,7 @@ fork_safe_lock(binding.ffi.lib._lock._lock)
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
-    compiled = numba.njit(pipeline_class=_KernelCompiler, **_OPTIONS)(_noted(function))
+    compiled = numba.njit(pipeline_class=compiler.KernelCompiler, **_OPTIONS)(_noted(function))
     compiled._cache = _DiskCache(function)
     _kernels.setdefault(function.__module__, []).append(compiled)
     return compiled
@@ -80,7 +80,7 @@ def compile_signatures(used: dict[str, list[list[Any]]]) -> None:
 
 
 def _inner(function: Callable[..., Any], **options: Any) -> Any:
-    compiled = numba.njit(pipeline_class=_InnerCompiler, **_INNER_OPTIONS, **options)(_noted(function))
+    compiled = numba.njit(pipeline_class=compiler.PartCompiler, **_INNER_OPTIONS, **options)(_noted(function))
     template = compiled.get_call_template
     compiled.get_call_template = lambda arguments, named: template(tuple(map(_without_zeros, arguments)), named)
     return compiled
@@ -96,35 +96,6 @@ def _without_zeros(kind: Any) -> Any:
 def _noted(function: Callable[..., Any]) -> Callable[..., Any]:
     source_digest(function.__module__)  # Now, because an upgrade may replace the file before the first call.
     return function
-
-
-class _KernelCompiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        collecting = gc.isenabled()
-        gc.disable()  # Sweeping the compiler's many objects took a tenth of its time.
-        try:
-            return super().compile_extra(function)
-        finally:
-            if collecting:
-                gc.enable()
-
-
-class _InnerLibrary(JITCodeLibrary):
-    """Only ever linked into a kernel, and optimised there. Optimising it and making machine code alone is wasted."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _InnerCompiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        # Numba files a compiled function under its entry point, so each needs some built-in of its own.
-        self.state.targetctx.get_executable = lambda *_: [].append
-        return super().compile_extra(function)
 
 
 class _DiskCache(NullCache):
@@ -150,7 +121,7 @@ class _DiskCache(NullCache):
     def _key(self, signature: Any, codegen: Any) -> str:
         config: Any = numba.config
         tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
-        options = codegen.magic_tuple()[0], int(config.OPT), config.BOUNDSCHECK, source_digest(__name__)
+        options = codegen.magic_tuple()[0], int(config.OPT), config.BOUNDSCHECK, *map(source_digest, _OWN_MODULES)
         described = fingerprint(self._function), [_described(kind) for kind in signature], tools, options
         return f"{self._function.__name__}-{hashlib.sha256(repr(described).encode()).hexdigest()[:32]}"
 
@@ -174,10 +145,11 @@ def _announce_compiling() -> None:
 
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that start on a cache line. Memory is taken from the system as it is first written."""
+    """Zeros that start on a cache line, or if many, on a huge page. Memory is taken as it is first written."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 128, np.uint8)
-    start = -raw.ctypes.data % 128
+    boundary = _HUGE_PAGE if size >= _HUGE_PAGE else 128
+    raw = np.zeros(size + 2 * boundary, np.uint8)
+    start = -raw.ctypes.data % boundary
     return raw[start : start + size].view(dtype).reshape(shape)
 
 

@@ -6,6 +6,7 @@ Arrays are C-contiguous, and `at` counts elements from an array's start, whateve
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from textcnn._utils.jit import Built, address, cgutils, intrinsic
 
 LANES = 32
-WIDE = 128  # Lanes of the 8- and 16-bit integers of a quantised table.
+WIDE = 64  # Lanes of the 8- and 16-bit integers of a quantised table.
 _CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
 _FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN is None else _CHOSEN
 # Rows of a tile, in the large product and in the small ones: as many as the registers hold.
@@ -280,9 +281,30 @@ def transpose8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any) 
 
 
 @intrinsic
-def copy_four(_: Any, source: Any, at: Any, target: Any, to: Any) -> Built:
+def copy_eight(_: Any, source: Any, at: Any, target: Any, to: Any) -> Built:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        four = builder.load(_vector_address(context, builder, source, values[0], values[1], 4), align=1)
-        builder.store(four, _vector_address(context, builder, target, values[2], values[3], 4), align=1)
+        eight = builder.load(_vector_address(context, builder, source, values[0], values[1], 8), align=1)
+        builder.store(eight, _vector_address(context, builder, target, values[2], values[3], 8), align=1)
 
     return types.void(source, types.intp, target, types.intp), emit
+
+
+@intrinsic
+def find_byte(_: Any, data: Any, at: Any, byte: Any) -> Built:
+    """A bit for each of the WIDE bytes from `data[at]`, the first lowest, which is set if it equals `byte`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector = builder.load(_vector_address(context, builder, data, values[0], values[1], WIDE), align=1)
+        if sys.byteorder == "big":
+            vector = _shuffle(builder, vector, vector, list(range(WIDE))[::-1])
+        return builder.bitcast(
+            builder.icmp_unsigned("==", vector, _broadcast(builder, values[2], WIDE)), ir.IntType(WIDE)
+        )
+
+    return types.int64(data, types.intp, types.uint8), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Built:
+    """The place of the lowest set bit, which must exist."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)

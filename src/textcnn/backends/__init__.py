@@ -117,7 +117,7 @@ def open_trainer(
 
 
 def open_scorer(weights: Weights, device: str = "cpu", precision: Precision | None = None) -> Scorer:
-    """`precision` lets a backend round its table, if it gains by that."""
+    """`precision` lets a backend round its table and its output layer, if it gains by that."""
     if where := _torch_device(device):
         from textcnn.backends.torch.scorer import TorchScorer
 

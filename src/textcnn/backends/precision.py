@@ -1,4 +1,4 @@
-"""Holding the table of token-by-filter products in integers, which halves or quarters what prediction must read."""
+"""What prediction may round: the table of token-by-filter products, and the output layer's product."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,16 @@ from textcnn._utils.float16 import widened
 from textcnn.weights import Weights
 
 PROBABILITY_ERROR = 1e-3
+# The standard deviation that this allows a logit's error. A probability moves by at most a quarter of the error in the
+# gap between two logits, and five standard deviations are allowed for.
+LOGIT_ERROR = 4 * PROBABILITY_ERROR / (5 * 2**0.5)
 
 
 @dataclass(frozen=True)
 class Precision:
-    dtype: type  # np.int16 or np.int8
+    dtype: type  # of the table: np.float32, np.int16 or np.int8
     steps: np.ndarray  # float32 (features,): what one unit of the table is worth to each filter
+    output_error: float = LOGIT_ERROR  # The part of it that is left for the output layer.
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,8 @@ def dequantized(vectors: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return (vectors * steps).astype(np.float16)
 
 
-def sixteen_bits(weights: Weights) -> Precision | None:
-    """Steps at which no window's sum can overflow; None if they are too coarse for PROBABILITY_ERROR."""
+def precision_for(weights: Weights) -> Precision:
+    """An int16 table in which no window's sum can overflow; or float32, if that is too coarse for PROBABILITY_ERROR."""
     longest = max(
         np.einsum("ij,ij->i", block, block).max() ** 0.5
         for start in range(0, len(weights.vectors), 1024)
@@ -48,7 +52,8 @@ def sixteen_bits(weights: Weights) -> Precision | None:
     reach = np.concatenate([longest * np.linalg.norm(bank, axis=2).sum(axis=0) for bank in weights.filters])
     widths = np.repeat(weights.widths, weights.num_filters)
     steps = (np.maximum(reach, 1e-20) / (32760 - widths)).astype(np.float32)
-    # Each tap's rounding error is uniform. A probability moves by at most a quarter of the error in the gap between
-    # two logits. Allow for five standard deviations; ReLU, which silences many filters, is a further margin.
-    spread = np.sqrt(((weights.output * steps) ** 2 * widths / 12).sum(axis=1).max())
-    return Precision(np.int16, steps) if 5 * 2**0.5 * spread / 4 <= PROBABILITY_ERROR else None
+    # Each tap's rounding error is uniform. ReLU, which silences many filters, is a further margin.
+    variance = float(((weights.output * steps) ** 2 * widths / 12).sum(axis=1).max())
+    if variance > LOGIT_ERROR**2:
+        return Precision(np.float32, np.ones_like(steps))
+    return Precision(np.int16, steps, max(LOGIT_ERROR**2 - variance, LOGIT_ERROR**2 / 4) ** 0.5)

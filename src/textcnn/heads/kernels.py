@@ -73,24 +73,16 @@ def loss_and_gradient(
 
 
 @kernel
-def subtract_max(logits: np.ndarray, lowered: np.ndarray) -> None:
+def softmax_rows(logits: np.ndarray, noise: float, probabilities: np.ndarray) -> None:
+    classes = logits.shape[1]
     for text in range(len(logits)):
-        top = logits[text, 0]
-        for label in range(logits.shape[1]):
-            top = max(top, logits[text, label])
-        for label in range(logits.shape[1]):
-            lowered[text, label] = max(logits[text, label] - top, np.float32(-80))  # Subnormal numbers are slow.
-
-
-@kernel
-def normalize(parts: np.ndarray, noise: float) -> None:
-    floor = np.float32(noise / parts.shape[1])
-    for text in range(len(parts)):
-        whole = 0.0
-        for label in range(parts.shape[1]):
-            whole += parts[text, label]
-        for label in range(parts.shape[1]):
-            parts[text, label] = parts[text, label] / np.float32(whole / (1 - noise)) + floor
+        row, parts = logits[text], probabilities[text]
+        top = _max_and_sum(row, classes)[0]
+        for label in range(classes):
+            parts[label] = _exp(row[label] - top)
+        whole = np.float32(_max_and_sum(parts, classes)[1] / (1 - noise))
+        for label in range(classes):
+            parts[label] = parts[label] / whole + np.float32(noise / classes)
 
 
 @kernel
@@ -98,18 +90,21 @@ def rank(
     probabilities: np.ndarray, offsets: np.ndarray, floor: float,
     best: np.ndarray, confidence: np.ndarray, answered: np.ndarray,
 ) -> None:  # fmt: skip
-    last = best.shape[1] - 1
+    last, classes = best.shape[1] - 1, probabilities.shape[1]
     for text in range(len(best)):
-        bar = np.float32(0)
-        for label in range(probabilities.shape[1]):
-            value = probabilities[text, label]
-            if label <= last or value > bar:
-                place = min(label, last)
-                while place > 0 and confidence[text, place - 1] < value:
-                    best[text, place], confidence[text, place] = best[text, place - 1], confidence[text, place - 1]
-                    place -= 1
-                best[text, place], confidence[text, place] = label, value
-                bar = confidence[text, min(label, last)]
+        bar = np.float32(-1)
+        for first in range(0, classes, LANES):
+            if first + LANES <= classes and largest(load(probabilities, text * classes + first)) <= bar:
+                continue
+            for label in range(first, min(first + LANES, classes)):
+                value = probabilities[text, label]
+                if label <= last or value > bar:
+                    place = min(label, last)
+                    while place > 0 and confidence[text, place - 1] < value:
+                        best[text, place], confidence[text, place] = best[text, place - 1], confidence[text, place - 1]
+                        place -= 1
+                    best[text, place], confidence[text, place] = label, value
+                    bar = confidence[text, last] if label >= last else bar
         answered[text] = (offsets[text + 1] > offsets[text]) & (confidence[text, 0] >= np.float32(floor))
 
 

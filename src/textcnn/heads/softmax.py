@@ -10,9 +10,8 @@ from textcnn.targets import Distributions
 
 
 def softmax(logits: np.ndarray, noise: float = 0.0) -> np.ndarray:
-    probabilities = np.empty(logits.shape, logits.dtype)
-    kernels.subtract_max(logits, probabilities)
-    kernels.normalize(np.exp(probabilities, probabilities), noise)
+    probabilities = np.empty(logits.shape, np.float32)
+    kernels.softmax_rows(np.ascontiguousarray(logits, np.float32), float(noise), probabilities)
     return probabilities
 
 

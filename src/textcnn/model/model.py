@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from textcnn._utils.locks import cached_property, import_lock
 from textcnn.backends import Scorer, open_scorer
-from textcnn.backends.precision import Precision, Quantization, sixteen_bits
+from textcnn.backends.precision import Precision, Quantization, precision_for
 from textcnn.errors import TextCNNError
 from textcnn.heads import Decisions, Head, Sigmoid, Softmax, head_for
 from textcnn.heads.base import ALL_FAMILIAR, evidence_of
@@ -26,8 +26,6 @@ from textcnn.weights import Weights
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
-
-_BLOCK_LOGITS = 1 << 23  # With many classes, this is what limits the texts in a block.
 
 
 @dataclass(frozen=True)
@@ -103,8 +101,8 @@ class Model:
                 self._scorers.setdefault(device, open_scorer(self.weights, device, precision))
         return self._scorers[device]
 
-    def _precision(self) -> Precision | None:
-        return Precision(np.int8, self.quantization.table_steps) if self.quantization else sixteen_bits(self.weights)
+    def _precision(self) -> Precision:
+        return Precision(np.int8, self.quantization.table_steps) if self.quantization else precision_for(self.weights)
 
     def logits(self, texts: Any, n_jobs: int | None = None, device: str = "cpu") -> np.ndarray:
         return _stacked(self.map_tokens(lambda tokens: self.token_logits(tokens, device), texts, n_jobs))
@@ -188,7 +186,7 @@ class Model:
             cuts.append(cut)
             return function(tokens)
 
-        results = map_blocks(work, texts, n_jobs, _BLOCK_LOGITS // len(self.labels))
+        results = map_blocks(work, texts, n_jobs, len(self.labels))  # So many classes make for few rows.
         report_cuts(sum(cuts), self.settings.max_length)
         return results
 

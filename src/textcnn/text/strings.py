@@ -17,7 +17,7 @@ MAX_TEXT_BYTES = 10_000_000
 # Texts are handled in blocks. Each step's tables push the last one's out of the cache, so large blocks are faster.
 SMALL_BLOCK, LARGE_BLOCK = 1 << 19, 1 << 22  # bytes
 _TYPICAL_ROW = 160  # bytes, to judge a list by its length
-_BYTES_PER_ROW = 64  # What a row costs beyond its text, so that a block of empty texts is bounded too.
+_BYTES_PER_ROW = 64  # The least that a row costs beyond its text, so that a block of empty texts is bounded too.
 
 
 def as_texts(texts: Any, first_row: int = 0) -> pa.LargeStringArray:
@@ -73,44 +73,49 @@ def utf8_of(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     return data, np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
 
 
-def _surely_fits(texts: pa.LargeStringArray, size: int) -> bool:
+def _surely_fits(texts: pa.LargeStringArray, size: int, row_bytes: int) -> bool:
     """Judged by the whole buffers, even of a slice: `nbytes` would cost a single text a tenth of its time."""
-    return texts.get_total_buffer_size() + _BYTES_PER_ROW * len(texts) <= size
+    return texts.get_total_buffer_size() + row_bytes * len(texts) <= size
 
 
-def blocks_of(texts: pa.LargeStringArray, size: int = SMALL_BLOCK) -> list[pa.LargeStringArray]:
+def blocks_of(
+    texts: pa.LargeStringArray, size: int = SMALL_BLOCK, row_bytes: int = _BYTES_PER_ROW
+) -> list[pa.LargeStringArray]:
     """At least one block, of up to about `size` bytes. Refuses a text above the limit."""
-    if _surely_fits(texts, size):
+    if _surely_fits(texts, size, row_bytes):
         return [texts]
     offsets = utf8_of(texts)[1]
     sizes = np.diff(offsets)
     if sizes.max(initial=0) > MAX_TEXT_BYTES:
         raise TextCNNError(f"A text has {sizes.max():,} bytes; the limit is {MAX_TEXT_BYTES:,}. Split it into parts.")
-    cost = offsets - offsets[0] + _BYTES_PER_ROW * np.arange(len(offsets))
+    cost = offsets - offsets[0] + row_bytes * np.arange(len(offsets))
     edges = np.searchsorted(cost, np.linspace(0, cost[-1], -(-cost[-1] // size) + 1)).tolist()
     return [texts.slice(start, stop - start) for start, stop in pairwise(edges) if stop > start] or [texts]
 
 
 def map_blocks(
-    function: Callable[[pa.LargeStringArray], Result], texts: Any, n_jobs: int | None, most_rows: int
+    function: Callable[[pa.LargeStringArray], Result], texts: Any, n_jobs: int | None, row_bytes: int
 ) -> list[Result]:
-    """`function` of each block of the texts, in order. A long list is converted in parts, beside the other work."""
-    largest = min(LARGE_BLOCK, most_rows * _BYTES_PER_ROW)
+    """`function` of each block of the texts, in order. Each row counts `row_bytes` towards its block's size.
+
+    A long list is converted in parts, beside the other work.
+    """
+    row_bytes = max(row_bytes, _BYTES_PER_ROW)
     if isinstance(texts, list) and len(texts) * _TYPICAL_ROW > LARGE_BLOCK:
-        rows = _share_of(len(texts) * _TYPICAL_ROW, LARGE_BLOCK, n_jobs) // _TYPICAL_ROW + 1
+        rows = _share_of(len(texts) * _TYPICAL_ROW, n_jobs) // _TYPICAL_ROW + 1
 
         def of_part(first: int) -> list[Result]:
-            return list(map(function, blocks_of(as_texts(texts[first : first + rows], first), largest)))
+            return list(map(function, blocks_of(as_texts(texts[first : first + rows], first), LARGE_BLOCK, row_bytes)))
 
         return list(chain.from_iterable(map_in_threads(of_part, range(0, len(texts), rows), n_jobs)))
     texts = as_texts(texts)
-    if _surely_fits(texts, min(SMALL_BLOCK, largest)):
+    if _surely_fits(texts, SMALL_BLOCK, row_bytes):
         return [function(texts)]
-    size = _share_of(texts.nbytes + _BYTES_PER_ROW * len(texts), largest, n_jobs)
-    return map_in_threads(function, blocks_of(texts, size), n_jobs)
+    size = _share_of(texts.nbytes + row_bytes * len(texts), n_jobs)
+    return map_in_threads(function, blocks_of(texts, size, row_bytes), n_jobs)
 
 
-def _share_of(total: int, largest: int, n_jobs: int | None) -> int:
+def _share_of(total: int, n_jobs: int | None) -> int:
     """A size of block that gives each thread the same number of blocks."""
     threads = thread_count(n_jobs)
-    return max(min(SMALL_BLOCK, largest), total // (threads * (total // (threads * largest) + 1)) + 1)
+    return max(SMALL_BLOCK, total // (threads * (total // (threads * LARGE_BLOCK) + 1)) + 1)

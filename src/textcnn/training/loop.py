@@ -9,6 +9,7 @@ import numpy as np
 
 from textcnn._utils.threads import map_in_threads
 from textcnn.backends import Examples, Steps, open_scorer, open_trainer
+from textcnn.backends.precision import precision_for
 from textcnn.errors import TextCNNError
 from textcnn.model import Epoch
 from textcnn.ragged import Ragged
@@ -163,7 +164,7 @@ def _narrowed(
 
 def _on_dev(weights: Weights, dev: Examples, job: Job) -> tuple[np.ndarray, float]:
     """Logits, and the weighted share of rows whose likeliest class is a true one."""
-    scorer = open_scorer(weights, job.device)
+    scorer = open_scorer(weights, job.device, precision_for(weights))
     blocks = [dev.tokens.span(first, first + 1024) for first in range(0, len(dev), 1024)]
     logits = np.concatenate(map_in_threads(scorer.logits, blocks, job.n_jobs))
     return logits, float(np.average(dev.targets.share_of(logits.argmax(axis=1)), weights=dev.row_weights))

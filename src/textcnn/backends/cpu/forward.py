@@ -8,11 +8,10 @@ import math
 
 import numpy as np
 
-from textcnn._utils.jit import inlined, part, prefetch, select
+from textcnn._utils.jit import inlined, part, prefetch
 from textcnn._utils.simd import (
     LANES,
     ROWS,
-    add_products,
     add_scaled,
     fma,
     lanes_in,
@@ -22,22 +21,19 @@ from textcnn._utils.simd import (
     splat_beside,
     store,
     to_floats,
-    total,
     where_greater,
     zero_tile,
 )  # fmt: skip
 from textcnn.backends.cpu.layout import Shape
 from textcnn.settings import ACTIVATIONS
 
-AHEAD = 32  # Rows are fetched this many places before they are needed, so `slots` needs as many spare ones.
-_HOT_LINES = 15_000  # Common tokens get the first slots and stay in the cache. Not fetching them gains 4%.
 RELU, TANH = ACTIVATIONS.index("relu"), ACTIVATIONS.index("tanh")
 
 
 @inlined
 def slot_for(token: int, slot_of: np.ndarray, tokens: np.ndarray, used: np.ndarray) -> int:
     """A token's slot, which is the next free one if it has none. `used[0]` counts slots; `tokens` inverts `slot_of`."""
-    slot = slot_of[token]
+    slot = slot_of[np.uint32(token)]
     if slot < 0:
         slot = slot_of[token] = used[0]
         tokens[slot] = token
@@ -69,33 +65,38 @@ def project(inputs: np.ndarray, count: int, dim: int, panel: np.ndarray, table: 
 
 
 @inlined
-def _slice(table: np.ndarray, slots: np.ndarray, place: int, column: int) -> np.ndarray:
+def _slice(table: np.ndarray, slots: np.ndarray, upcoming: np.ndarray, place: int, column: int) -> np.ndarray:
     vector = load(table, slots[np.uint64(place)] + column)
-    ahead = slots[np.uint64(place + AHEAD)]
-    ahead = select(ahead < _HOT_LINES * per_cache_line(table), 0, ahead)
     for line in range(0, lanes_in(vector), per_cache_line(table)):
-        prefetch(table, ahead + column + line)
+        prefetch(table, upcoming[np.uint64(place)] + column + line)
     return vector
 
 
 @inlined
-def _response(table: np.ndarray, slots: np.ndarray, window: int, width: int, column: int, filters: int) -> np.ndarray:
+def _response(
+    table: np.ndarray, slots: np.ndarray, upcoming: np.ndarray, window: int, width: int, column: int, filters: int
+) -> np.ndarray:
     """`w . x[window : window + width]` for a vector of filters: one slice of each token's row, summed (equation 2)."""
-    response = _slice(table, slots, window, column)
-    for tap in range(1, width):
-        response = response + _slice(table, slots, window + tap, column + tap * filters)
+    response = _slice(table, slots, upcoming, window, column)
+    if width > 1:
+        response = response + _slice(table, slots, upcoming, window + 1, column + filters)
+    if width > 2:
+        response = response + _slice(table, slots, upcoming, window + 2, column + 2 * filters)
+    for tap in range(3, width):
+        response = response + _slice(table, slots, upcoming, window + tap, column + tap * filters)
     return response
 
 
 @part
 def pool(
-    shape: Shape, table: np.ndarray, slots: np.ndarray, start: int, length: int,
+    shape: Shape, table: np.ndarray, slots: np.ndarray, upcoming: np.ndarray, start: int, length: int,
     scale: np.ndarray, bias: np.ndarray, pooled: np.ndarray, argmax: np.ndarray | None, at: int,
 ) -> None:  # fmt: skip
     """Max-over-time pooling of the text at `slots[start : start + length]`, into `pooled` from `at`.
 
-    slots: uint32, each slot times the table's stride. scale, bias: float32 (padded features,); `scale` turns the
-    table's units into real ones. `argmax` gets the place in `slots` of each filter's first best window.
+    slots: uint32, each slot times the table's stride. upcoming: the same, for rows to fetch meanwhile.
+    scale, bias: float32 (padded features,); `scale` turns the table's units into real ones.
+    `argmax` gets the place in `slots` of each filter's first best window.
     Every activation rises with its input, so it is applied once, after the maximum.
     """
     for bank in range(len(shape.banks)):
@@ -103,10 +104,10 @@ def pool(
         last = start + length + shape.banks[bank, 3] - width
         for f in range(0, shape.filters, lanes_in(load(table, 0))):
             column, feature = shape.banks[bank, 1] + f, at + bank * shape.padded_filters + f
-            best = _response(table, slots, first, width, column, shape.filters)
+            best = _response(table, slots, upcoming, first, width, column, shape.filters)
             place = splat_beside(best, first)
             for window in range(first + 1, last + 1):
-                response = _response(table, slots, window, width, column, shape.filters)
+                response = _response(table, slots, upcoming, window, width, column, shape.filters)
                 place = where_greater(response, best, splat_beside(best, window), place)
                 best = where_greater(response, best, response, best)
             store(pooled, feature, to_floats(best))
@@ -119,31 +120,3 @@ def pool(
     if shape.activation == TANH:
         for feature in range(at, at + len(bias)):
             pooled[feature] = math.tanh(pooled[feature])
-
-
-@part
-def classify(
-    zeros: tuple, pooled: np.ndarray, at: int, output: np.ndarray, bias: np.ndarray, logits: np.ndarray, row: int
-) -> None:
-    """The linear layer (equation 4) for as many texts as the tile `zeros` has rows, from `pooled[at]` to `logits[row]`.
-
-    logits: float32 (rows, classes), with a spare row. output: float32 (classes, padded features), or for LANES classes
-    or more, which are a fifth faster that way, (panels, padded features, LANES).
-    """
-    features, classes = output.shape[1], logits.shape[1]
-    if output.ndim == 2:
-        for label in range(classes):
-            tile = zeros
-            for feature in range(0, features, LANES):
-                tile = add_products(tile, pooled, at + feature, features, load(output, label * features + feature))
-            for r in range(len(tile)):
-                logits[np.uint64(row + r), label] = total(tile[r]) + bias[label]
-    else:
-        # The last panel runs over into the next row, so it goes first.
-        for first in range((len(output) - 1) * LANES, -1, -LANES):
-            tile = zeros
-            for feature in range(features):
-                weights = load(output, first * features + feature * LANES)
-                tile = add_scaled(tile, pooled, at + feature, features, weights)
-            for r in range(len(tile)):
-                store(logits, (row + r) * classes + first, tile[r] + load(bias, first))

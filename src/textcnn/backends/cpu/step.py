@@ -64,7 +64,8 @@ def _pool(shape: Shape, dropout: int, bias: np.ndarray, batch: Buffers, texts: i
     for text in range(first, min(first + GROUP, texts)):
         at, start = (text * SHARDS + shard) * features, batch.starts[text]
         length = batch.starts[text + 1] - start - shape.gap
-        pool(shape, batch.tables[shard], batch.slots, start, length, real, bias[own], batch.pooled, batch.argmax, at)
+        table, slots = batch.tables[shard], batch.slots  # The table is in the cache, so nothing else is fetched.
+        pool(shape, table, slots, slots, start, length, real, bias[own], batch.pooled, batch.argmax, at)
         key = draw(seed, 2 * text + 1)
         pooled, derivatives = batch.pooled[at:], batch.activation_gradients[at:]
         for f in range(features):

@@ -6,10 +6,10 @@ import numpy as np
 
 from textcnn._utils.jit import zeros
 from textcnn._utils.simd import GROUP, HAS_PAIRS, LANES, ROWS
+from textcnn._utils.struct import Struct
 from textcnn._utils.threads import share, thread_count
 from textcnn.backends import Examples, Steps
 from textcnn.backends.cpu import layout, step
-from textcnn.backends.cpu.forward import AHEAD
 from textcnn.backends.cpu.layout import round_up
 from textcnn.backends.cpu.scheduler import new_counters
 from textcnn.backends.cpu.state import SHARDS, Buffers, Data, Hyperparameters, Parameters, Workspace
@@ -63,7 +63,7 @@ class CpuTrainer:
         self._moments = Parameters(*(zeros((2 * len(array), *array.shape[1:])) for array in self._weights))
         self._batch = batch = self._new_buffers()
         _, slices, columns, _ = filters.shape
-        self._workspaces = [
+        workspaces = [
             Workspace(
                 zeros((len(batch.real), LANES)),
                 zeros((slices * LANES, LANES), np.int32 if HAS_PAIRS else np.float32),
@@ -71,6 +71,8 @@ class CpuTrainer:
             )
             for _ in range(self._threads)
         ]
+        self._workspaces = list(map(Struct, workspaces))
+        self._state = list(map(Struct, (shape, self._data, self._options, self._weights, self._moments, batch)))
         groups, shares = len(batch.losses) // GROUP, len(batch.shares)
         tasks = {
             step.LAY_OUT: 1,
@@ -99,7 +101,7 @@ class CpuTrainer:
         classes, features = self._weights.output.shape
         texts = round_up(min(self._options.batch_size, len(lengths)), GROUP)
         self._room = int(np.sort(lengths)[-texts:].sum())
-        places = self._room + (texts + 1) * shape.gap + AHEAD
+        places = self._room + (texts + 1) * shape.gap
         spare = texts + ROWS  # Tiles reach past the last text, and past the last class.
         stride = (round_up(classes + ROWS) // LANES | 1) * LANES  # An odd number spreads rows over the cache's sets.
         copies = min(self._threads, SHARDS)
@@ -148,13 +150,19 @@ class CpuTrainer:
         if sizes.max() > self._room or min(size, len(steps.order)) > len(self._batch.losses):
             raise ValueError("A batch may not repeat rows.")
         schedule = steps.order.astype(np.int64), steps.rates.astype(np.float64), steps.seeds.astype(np.uint32)
-        state = self._shape, self._data, self._options, self._weights, self._moments, self._batch
         counters = new_counters(self._tasks.sum())
         self._batch.losses[:] = 0
 
         def work(thread: int) -> None:
             step.run_steps(
-                *state, *schedule, self._steps, self._tasks, counters, thread, self._threads, self._workspaces[thread]
+                *self._state,
+                *schedule,
+                self._steps,
+                self._tasks,
+                counters,
+                thread,
+                self._threads,
+                self._workspaces[thread],
             )
 
         share(work, self._threads)

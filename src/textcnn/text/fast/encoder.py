@@ -8,6 +8,8 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from textcnn._utils.jit import zeros
+from textcnn._utils.struct import Struct
 from textcnn.ragged import Ragged
 from textcnn.text.fast import kernels
 from textcnn.text.fast.alphabet import Alphabet, word_mark
@@ -48,7 +50,7 @@ class CompiledEncoder:
         # A word has at most one id a byte, and one for its mark.
         ids, ends = np.empty(2 * size + MAX_IDS, np.int32), np.zeros(len(offsets), np.int64)
         scratch, left = self._workspace.room if size <= _SHORT else (_scratch(np.diff(offsets).max()), _left(size))
-        rules = self._lexicon[:], scratch[:], alphabet.codes, alphabet.records, self._mark, self._workspace.cache
+        rules = self._lexicon, scratch, alphabet.codes, alphabet.records, self._mark, self._workspace.cache
         while True:
             count = kernels.encode_texts(*rules, data, offsets, ids, ends, left)
             tokens = Ragged(ids[: ends.item(-1)], ends)
@@ -74,12 +76,12 @@ class CompiledEncoder:
         return Ragged(ids[: ends[-1]], ends[np.cumsum([0, *map(len, words)])])
 
 
-def _scratch(size: int) -> Scratch:
+def _scratch(size: int) -> Struct:
     places = 3 * size + 3
-    return Scratch(
+    return Struct(Scratch(
         np.empty(places, np.int32), np.empty((places, 3), np.int64), np.empty(places), np.empty((places, 2), np.int32),
         new_chunk_list(),
-    )  # fmt: skip
+    ))  # fmt: skip
 
 
 def _left(size: int) -> np.ndarray:
@@ -91,7 +93,7 @@ def _code_points(strings: Sequence[str]) -> Ragged:
     return Ragged.from_lengths(points, np.fromiter(map(len, strings), np.int64, len(strings)))
 
 
-def _lexicon_of(model: Spec, pieces: Sequence[str], unknown: int) -> Lexicon:
+def _lexicon_of(model: Spec, pieces: Sequence[str], unknown: int) -> Struct:
     kind = _MODELS[model["type"]]
     scores = np.array([score for _, score in model["vocab"]] if kind == kernels.UNIGRAM else [0.0], np.float64)
     continuing = int(kernels.SEED)
@@ -101,9 +103,11 @@ def _lexicon_of(model: Spec, pieces: Sequence[str], unknown: int) -> Lexicon:
     symbols = _code_points(pieces)
     bits = (len(pieces) * (2 if kind == kernels.WORD_LEVEL else 4)).bit_length()
     while True:
-        cells = np.zeros((2**bits, 2), np.uint64)
+        cells = zeros((2**bits, 2), np.uint64)
         # The library scores an unknown character 10 below the rarest piece.
-        lexicon = Lexicon(kind, cells, 64 - bits, unknown, np.uint64(continuing), longest, scores, scores.min() - 10)
+        lexicon = Struct(
+            Lexicon(kind, cells, 64 - bits, unknown, np.uint64(continuing), longest, scores, scores.min() - 10)
+        )
         if kernels.fill(lexicon, symbols.ids, symbols.offsets):
             return lexicon
         bits += 1

@@ -46,9 +46,9 @@ def extend(key: int, symbol: int) -> int:
 @inlined
 def _cell(lexicon: Lexicon, key: int) -> int:
     """Where the key is, or the free cell where it would go."""
-    cell = np.int64(key >> np.uint64(lexicon.shift))
+    cell = key >> np.uint64(lexicon.shift)
     while lexicon.cells[cell, 0] != key and lexicon.cells[cell, 0] != 0:
-        cell = (cell + 1) & (len(lexicon.cells) - 1)
+        cell = cell + np.uint64(1) & np.uint64(len(lexicon.cells) - 1)
     return cell  # type: ignore[return-value]
 
 
@@ -229,7 +229,7 @@ def _encode_chunk(
 
 @kernel
 def encode_texts(
-    plain_lexicon: tuple, plain_scratch: tuple, codes: np.ndarray, records: np.ndarray, mark: int, cache: np.ndarray,
+    lexicon: Lexicon, scratch: Scratch, codes: np.ndarray, records: np.ndarray, mark: int, cache: np.ndarray,
     data: np.ndarray, offsets: np.ndarray, ids: np.ndarray, ends: np.ndarray, left: np.ndarray,
 ) -> int:  # fmt: skip
     """Ids of the UTF-8 texts in `data`. `codes`, `records` and `mark` are an `Alphabet`'s.
@@ -237,8 +237,6 @@ def encode_texts(
     Each chunk that the library has to normalise is left out, and gets a row in `left`: its start and end in `data`,
     the place in `ids` where it belongs, and its text. Returns the number of such rows.
     """
-    # Passing named tuples would cost a microsecond each.
-    lexicon, scratch = Lexicon(*plain_lexicon), Scratch(*plain_scratch)
     count, skipped, text, at = 0, 0, 0, offsets[0]
     while text < len(offsets) - 1:
         listed, text, at = next_chunks(cache, data, offsets, text, at, scratch.chunks)
@@ -253,6 +251,6 @@ def encode_texts(
                     lexicon, scratch, codes, records, mark, data, chunk, ids, count, left, skipped
                 )
                 if skipped == earlier:
-                    remember(cache, chunk, ids[first:count])
+                    remember(cache, chunk, ids, first, count - first)
             ends[np.uint64(chunk[TEXT] + 1)] = count
     return skipped
