@@ -37,8 +37,9 @@ def generated(rows, classes):
     """Real texts, each with a made-up word that gives its class away and a number that makes it distinct."""
     numbers = np.arange(rows)
     labels = pa.array(np.char.add("c", (numbers * 7919 % classes).astype(str)))
-    texts = pa.array(unseen_english()).take(numbers % 100_000)
-    return pc.binary_join_element_wise(texts, labels, pa.array(numbers).cast(pa.string()), " "), labels
+    texts = pa.array(unseen_english(), pa.large_string()).take(numbers % 100_000)
+    parts = (each.cast(texts.type) for each in (labels, pa.array(numbers), pa.scalar(" ")))
+    return pc.binary_join_element_wise(texts, *parts), labels
 
 
 def verbs():

@@ -6,6 +6,8 @@ from itertools import chain, pairwise
 
 import numpy as np
 
+from textcnn._utils.spill import Spill, in_chunks, is_large, releasing
+
 
 @dataclass(frozen=True)
 class Ragged:
@@ -52,11 +54,11 @@ class Ragged:
         return Ragged(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: np.ndarray) -> "Ragged":
-        return self.pieces(self.offsets[rows], self.lengths[rows])
+        return self.pieces(self.offsets[rows], self.offsets[1:][rows] - self.offsets[rows])
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """Where the ids of these rows lie, to take the same entries from an array that runs beside `ids`."""
-        return _runs(self.offsets[rows], self.lengths[rows])
+        return _runs(self.offsets[rows], self.offsets[1:][rows] - self.offsets[rows])
 
     def cut(self, length: int) -> "Ragged":
         """The first `length` ids of each row."""
@@ -64,13 +66,20 @@ class Ragged:
 
     def pieces(self, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
         """New rows, each a run of `ids`."""
-        return Ragged.from_lengths(self.ids[_runs(starts, lengths)], lengths)
+        if not is_large(self.ids.nbytes):
+            return Ragged.from_lengths(self.ids[_runs(starts, lengths)], lengths)
+        ids = Spill()
+        for chunk in releasing(zip(in_chunks(starts), in_chunks(lengths), strict=True)):
+            ids.append(self.ids[_runs(*chunk)])
+        return Ragged.from_lengths(np.frombuffer(ids.contents(), np.int32), lengths)
 
     def shared(self, sources: np.ndarray, limit: int) -> np.ndarray:
         """bool (limit,): which ids occur in rows with at least two different `sources`, which are 0 or more."""
         some_source, shared = np.full(limit, -1), np.zeros(limit, bool)
         edges = np.searchsorted(self.offsets, np.arange(0, len(self.ids), 1 << 20)).tolist()
-        for first, last in pairwise([*edges, len(self)]):  # A million ids at a time, which bounds the memory.
+        for first, last in releasing(
+            pairwise([*edges, len(self)])
+        ):  # A million ids at a time, which bounds the memory.
             part = self.span(first, last)
             own = np.repeat(sources[first:last], part.lengths)
             new = some_source[part.ids] < 0

@@ -161,8 +161,9 @@ def as_targets(y: Any, known: Labels | None = None) -> Targets:
         raise TextCNNError("Give every row one label, or every row a list of labels, not a mixture.") from None
     index = {name: number for number, name in enumerate(labels.names)}
     ids = np.fromiter(map(index.__getitem__, flat), np.int32, len(flat))
-    lengths = np.ones(len(ids), np.int64) if form == SINGLE else [len(row) for row in values]
-    return Targets(labels, Ragged.from_lengths(ids, lengths))
+    if form == SINGLE:
+        return Targets(labels, Ragged(ids, np.arange(len(ids) + 1, dtype=np.int64)))
+    return Targets(labels, Ragged.from_lengths(ids, [len(row) for row in values]))
 
 
 def as_scores(y: Any, known: Labels | None = None) -> Targets:
@@ -240,7 +241,7 @@ def _rows_of(y: Any) -> tuple[list[Any], str]:
         table = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
         return (table[:, 0] if table.shape[1] == 1 else table).tolist(), SINGLE
     convert = next((getattr(y, name) for name in ("to_pylist", "to_list", "tolist") if hasattr(y, name)), None)
-    values = convert() if convert else list(y)
+    values = convert() if convert else y if isinstance(y, list) else list(y)
     if not values or not all(isinstance(row, _COLLECTIONS) for row in values):
         return values, SINGLE
     if len(set(map(len, values))) == 1 and len(values[0]) > 1 and not isinstance(values[0], set | frozenset):

@@ -39,8 +39,8 @@ class _StructType(types.Type):
         super().__init__(f"Struct({', '.join(f'{name}: {kind}' for name, (kind, _) in layout)})")
 
     @property
-    def mangling_args(self) -> tuple[str, list[int]]:
-        return "Struct", [crc32(self.name.encode())]
+    def mangling_args(self) -> tuple[str, tuple[int]]:
+        return "Struct", (crc32(self.name.encode()),)
 
 
 @register_model(_StructType)
@@ -61,7 +61,7 @@ def _unbox(_: _StructType, struct: Any, call: Any) -> NativeValue:
 class _FieldTypes(AttributeTemplate):
     key = _StructType
 
-    def generic_resolve(self, kind: _StructType, name: str) -> types.Type:
+    def generic_resolve(self, kind: _StructType, name: str) -> types.Type:  # type: ignore[override]
         return kind.layout[name][0]
 
 

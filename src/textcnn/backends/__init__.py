@@ -80,6 +80,9 @@ class Steps:
 class Trainer(Protocol):
     """Owns the weights and the optimiser's state while they change."""
 
+    def load(self, examples: Examples) -> None:
+        """Take these examples in place of those that it was opened with."""
+
     def run(self, steps: Steps) -> float:
         """Take the steps, and return the sum of their losses."""
 

@@ -58,16 +58,17 @@ def train(
         raise TextCNNError("--from keeps the model's own preset and vectors. Leave out the options that set them.")
     start, job = load_model(start_path) if start_path else None, Job(seed, machine.threads, machine.device)
     labelled, rows, settings = read_training_data(data, reading, training, job, start, group=group)
-    labels, dev_rows = rows.targets.labels, None
+    labels, columns, dev_rows = rows.targets.labels, labelled.columns, None
+    del labelled  # Its list of labels is large.
     if dev:
-        dev_data = labelled_for(dev, reading, labels, labelled.columns)[0]
+        dev_data = labelled_for(dev, reading, labels, columns)[0]
         dev_rows = training_rows(dev_data.texts, dev_data.labels, labels, class_weight=training.class_weight)
 
     def save(model: "Model", path: str) -> None:
         # A model from Python keeps its own labels, such as integers, which the file could only spell.
         names = (*start.labels.names, *labels.names[len(start.labels) :]) if start else labels.names
         save_model(
-            replace(model, labels=replace(labels, names=names), record=replace(model.record, columns=labelled.columns)),
+            replace(model, labels=replace(labels, names=names), record=replace(model.record, columns=columns)),
             path,
         )
 

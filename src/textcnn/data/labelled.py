@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textcnn._utils.spill import releasing
 from textcnn.data.arrays import TEXT, as_text, concatenated, flags, from_numpy, nonblank, scalar, strings
 from textcnn.data.detection.columns import VERDICTS, Choice, choose
 from textcnn.data.labels.cells import Cell, label_cells
@@ -24,11 +25,14 @@ from textcnn.data.readers import open_sheet
 from textcnn.data.readers.folders import Source, file_labels, find_sources, folder_labels
 from textcnn.data.rows import joined_texts
 from textcnn.data.sheet import Sheet
+from textcnn.data.whole import WholeSheet
 from textcnn.errors import TextCNNError
+from textcnn.text.strings import TextStore
 
 log = logging.getLogger(__name__)
 
 _SOURCES_LISTED = 20
+_FILTERED_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class _Part:
     """One source."""
 
     batch: pa.RecordBatch
-    texts: pa.Array
+    filled: np.ndarray  # bool: which texts are not empty
     cells: list[Cell | None]  # None for a row that is not data: a repeat of the header, a footer, a rejected label.
     layout: SavedLayout
     guessed: bool
@@ -82,11 +86,11 @@ def read_labelled(
     found = find_sources(sources, request)
     request = replace(request, several=len(found) > 1)
     name = ", ".join(source.name for source in found[:3]) + (", ..." if len(found) > 3 else "")
-    parts = _read_parts(found, request, table or bool(options.reserved))
+    parts = _read_parts(found, request, table or bool(options.reserved), store := TextStore())
     if not parts:
         raise TextCNNError(f"{name} has no rows of data.")
-    texts = parts[0].texts if len(parts) == 1 else pa.concat_arrays([part.texts for part in parts])
-    if not (filled := flags(nonblank(texts))).any():
+    texts, filled = store.array(), np.concatenate([part.filled for part in parts])
+    if not filled.any():
         raise TextCNNError(f"Every text in {name} is empty. Choose the text column with --text.")
     cells = parts[0].cells if len(parts) == 1 else [cell for part in parts for cell in part.cells]
     layout = parts[0].layout
@@ -108,16 +112,24 @@ def read_labelled(
     if table or options.reserved:
         own = pa.Table.from_batches([concatenated([part.batch for part in parts]).filter(from_numpy(keep))])
     return Labelled(
-        texts if keep.all() else texts.filter(from_numpy(keep)),
+        texts if keep.all() else _filtered(texts, keep),
         labels,
         asdict(replace(layout, multi_label=multi_label)),
         np.flatnonzero(keep) + 1,
-        texts.filter(from_numpy(blank)),
+        _filtered(texts, blank),
         len(cells) - int(keep.sum()),
         order,
         own,
         name,
     )
+
+
+def _filtered(texts: pa.Array, kept: np.ndarray) -> pa.Array:
+    """A block at a time, as the texts may be on disk."""
+    store = TextStore()
+    for first in releasing(range(0, len(texts), _FILTERED_ROWS), 16):
+        store.add(texts.slice(first, _FILTERED_ROWS).filter(from_numpy(kept[first : first + _FILTERED_ROWS])))
+    return store.array()
 
 
 def _targets(
@@ -158,7 +170,7 @@ def _targets(
         log.warning(
             "No other row has the first row's label, %r. If that row is a header, name a column with --text.", cells[0]
         )
-    kept = map(label_of.__getitem__, cells if keep.all() else compress(cells, keep.tolist()))
+    kept = map(label_of.__getitem__, cells if keep.all() else compress(cells, keep.data))
     labels = list(map(list, kept) if multi_label else kept)
     return labels, keep, multi_label, list(dict.fromkeys(matrix_classes(list(counts), request).values())) or None
 
@@ -169,7 +181,7 @@ def _some(keep: np.ndarray, where: str) -> np.ndarray:
     return keep
 
 
-def _read_parts(sources: list[Source], request: Request, with_table: bool) -> list[_Part]:
+def _read_parts(sources: list[Source], request: Request, with_table: bool, store: TextStore) -> list[_Part]:
     parts: list[_Part] = []
     announced = set()
 
@@ -182,70 +194,76 @@ def _read_parts(sources: list[Source], request: Request, with_table: bool) -> li
         log.info("Reading %d files. Only the first of each kind is listed.", len(sources))
     for source, file_label, folder in zip(sources, file_labels(sources, request), folder_labels(sources), strict=True):
         sheet = open_sheet(source, request)
-        if (batch := _whole(sheet)) is None:
+        if not len(rows := WholeSheet(sheet)):
             if request.several:
                 log.warning("%s has no rows.", sheet.name)
             continue
-        choice = choose(sheet, batch, request, folder)
-        texts = joined_texts(sheet, batch, choice.text)
+        choice = choose(sheet, overview := rows.overview(), request, folder)
         if not choice.label and not file_label and request.options.class_names_allowed:  # Each line names a class.
             choice = replace(choice, label=choice.text[:1])
         if parts and bool(choice.label) != bool(parts[0].layout.label):
             raise _no_labels(sources[0].name if choice.label else sheet.name)
-        cells: list[Cell | None]
+        batch = rows.columns(lambda column: with_table or _has_labels_or_verdicts(choice, column))  # noqa: B023
+        cells: list[Any]
         if choice.label:
             announce(sheet.name, _describe(sheet, choice))
             columns = {name: select(batch, name) for name in choice.label}
-            found = label_cells(columns, sheet.name, request, sheet.class_names.get(choice.label[0], ()))
-            if request.options.class_names_allowed and len(set(found)) == len(found):  # A name may lack a description.
-                texts = pc.if_else(nonblank(texts), texts, as_text(columns[choice.label[0]]))
-            cells = _accepted(_without_headers_and_footers(found, texts, choice), sheet.name, batch, choice)
+            cells = label_cells(columns, sheet.name, request, sheet.class_names.get(choice.label[0], ()))
         elif file_label:
             announce(sheet.name, f"every text is labelled {file_label!r}")
-            cells = [file_label] * len(batch)
+            cells = [file_label] * len(rows)
         else:
             raise _no_labels(sheet.name)
+        # In a list of class names, one may lack a description.
+        are_names = bool(choice.label) and request.options.class_names_allowed and len(set(cells)) == len(cells)
+        filled, titles = _store_texts(sheet, rows, choice, are_names, store)
+        if choice.label:
+            _set_aside_headers_and_footers(cells, filled, titles, choice)
+        kept: list[Any] = _accepted(cells, sheet.name, batch, choice) if choice.label else cells
         label = choice.label if len(choice.label) > 1 else "".join(choice.label)
-        layout = SavedLayout(sheet.layout, choice.text, label, batch.num_columns)
-        parts.append(_Part(batch if with_table else batch.select([]), texts, cells, layout, choice.guessed))
+        layout = SavedLayout(sheet.layout, choice.text, label, overview.num_columns)
+        parts.append(_Part(batch if with_table else batch.select([]), filled, kept, layout, choice.guessed))
     return parts
 
 
-def _whole(sheet: Sheet) -> pa.RecordBatch | None:
-    """All the sheet's rows but blank lines; None if there are none."""
-    batches = sheet.batches
-    if sheet.layout in ("plain", "label-text", "fasttext"):
-        batches = (batch.filter(_in_use(batch)) for batch in batches)
-    filled = [batch for batch in batches if len(batch)]
-    return concatenated(filled) if filled else None
+def _store_texts(
+    sheet: Sheet, rows: WholeSheet, choice: Choice, or_label: bool, store: TextStore
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which texts are not empty, and which are their column's name. With `or_label`, none stays empty."""
+    filled, titles = [], []
+    for batch in rows:
+        texts = joined_texts(sheet, batch, choice.text)
+        if or_label:
+            texts = pc.if_else(nonblank(texts), texts, as_text(select(batch, choice.label[0])))
+        store.add(texts)
+        filled.append(flags(nonblank(texts)))
+        titles.append(flags(pc.equal(texts, strings(choice.text)[0])))
+    return np.concatenate(filled), np.concatenate(titles)
 
 
-def _in_use(batch: pa.RecordBatch) -> pa.Array:
-    first = batch[0] if batch[0].type == TEXT else pc.binary_join(batch[0], scalar(""))
-    return pc.or_(nonblank(first), nonblank(batch["text"]))
+def _has_labels_or_verdicts(choice: Choice, column: pa.RecordBatch) -> bool:
+    return _may_be_verdicts(column[0]) or any(select(column, name) is not None for name in choice.label)
 
 
-def _without_headers_and_footers(cells: list[Cell], texts: pa.Array, choice: Choice) -> list[Cell | None]:
-    """Set aside repeats of the header, and titles and footers: rows with no text and a label that no text has."""
-    filled, kept = flags(nonblank(texts)), list[Cell | None](cells)
+def _may_be_verdicts(column: pa.Array) -> bool:
+    return column.type in (TEXT, pa.string()) and fold(as_text(column[:1])[0].as_py()) in VERDICTS | {""}
+
+
+def _set_aside_headers_and_footers(cells: list[Any], filled: np.ndarray, titles: np.ndarray, choice: Choice) -> None:
+    """Repeats of the header, and titles and footers: rows with no text and a label that no text has."""
     if filled.any() and not filled.all():
-        in_use = set(compress(cells, filled.tolist()))
+        in_use = set(compress(cells, filled.data))
         for row in np.flatnonzero(~filled).tolist():
-            kept[row] = cells[row] if cells[row] in in_use else None
+            cells[row] = cells[row] if cells[row] in in_use else None
     if choice.text != choice.label:
-        for row in np.flatnonzero(flags(pc.equal(texts, strings(choice.text)[0]))).tolist():
-            kept[row] = None if cells[row] in (choice.label[0], "") else cells[row]
-    return kept
+        for row in np.flatnonzero(titles).tolist():
+            cells[row] = None if cells[row] in (choice.label[0], "") else cells[row]
 
 
 def _accepted(cells: list[Cell | None], name: str, batch: pa.RecordBatch, choice: Choice) -> list[Cell | None]:
     """Set aside the labels that a reviewer turned down, as annotation tools record in a column of verdicts."""
     for title, column in zip(batch.schema.names, batch.columns, strict=True):
-        if (
-            title in choice.label
-            or column.type not in (TEXT, pa.string())
-            or fold(as_text(column[:1])[0].as_py()) not in VERDICTS | {""}
-        ):
+        if title in choice.label or not _may_be_verdicts(column):
             continue
         verdicts = pc.utf8_lower(as_text(column))
         if not set() < set(pc.unique(verdicts)[:5].to_pylist()) - {"", "accept"} <= VERDICTS:

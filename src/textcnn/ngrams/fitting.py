@@ -30,7 +30,7 @@ class NgramFitter:
     def __init__(
         self, examples: Examples, sources: np.ndarray, classes: int, longest: int, rng: np.random.Generator
     ) -> None:
-        order = rng.permutation(len(examples))
+        order = rng.permutation(len(examples))[:MAX_TOKENS].copy()
         self._rows = np.sort(order[: 1 + np.searchsorted(np.cumsum(examples.tokens.lengths[order]), MAX_TOKENS)])
         sample = examples.take(self._rows)
         keys = keys_in(sample.tokens, longest).T

@@ -1,6 +1,6 @@
 """Whatever holds a caller's texts, as one Arrow array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from textcnn._utils.locks import import_lock
+from textcnn._utils.spill import Spill, in_chunks, is_large, releasing
 from textcnn._utils.threads import map_in_threads, thread_count
 from textcnn.errors import TextCNNError
 
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 MAX_TEXT_BYTES = 10_000_000
 # Texts are handled in blocks. Each step's tables push the last one's out of the cache, so large blocks are faster.
 SMALL_BLOCK, LARGE_BLOCK = 1 << 19, 1 << 22  # bytes
+_VALIDATED_ROWS = 1 << 14
 _TYPICAL_ROW = 160  # bytes, to judge a list by its length
 _BYTES_PER_ROW = 64  # The least that a row costs beyond its text, so that a block of empty texts is bounded too.
 
@@ -49,7 +51,8 @@ def _one_column(texts: Any) -> pa.LargeStringArray | list[Any]:
         if texts.type != pa.large_string():
             texts = texts.cast(pa.large_string())
         texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
-        texts.validate(full=True)
+        for first in releasing(range(0, len(texts), _VALIDATED_ROWS)):
+            texts.slice(first, _VALIDATED_ROWS).validate(full=True)
         return texts
     if isinstance(texts, dict | set) or not hasattr(texts, "__iter__"):
         raise TextCNNError(f"Expected a list of texts, got {type(texts).__name__}.")
@@ -85,12 +88,43 @@ def blocks_of(
     if _surely_fits(texts, size, row_bytes):
         return [texts]
     offsets = utf8_of(texts)[1]
-    sizes = np.diff(offsets)
-    if sizes.max(initial=0) > MAX_TEXT_BYTES:
-        raise TextCNNError(f"A text has {sizes.max():,} bytes; the limit is {MAX_TEXT_BYTES:,}. Split it into parts.")
-    cost = offsets - offsets[0] + row_bytes * np.arange(len(offsets))
-    edges = np.searchsorted(cost, np.linspace(0, cost[-1], -(-cost[-1] // size) + 1)).tolist()
+    if (longest := np.diff(offsets).max(initial=0)) > MAX_TEXT_BYTES:
+        raise TextCNNError(f"A text has {longest:,} bytes; the limit is {MAX_TEXT_BYTES:,}. Split it into parts.")
+    cost = np.arange(-offsets[0], row_bytes * len(offsets) - offsets[0], row_bytes)
+    cost += offsets
+    edges = np.searchsorted(cost, np.linspace(0, cost[-1], -(-cost[-1] // size) + 1, dtype=np.int64)).tolist()
     return [texts.slice(start, stop - start) for start, stop in pairwise(edges) if stop > start] or [texts]
+
+
+def each_block(texts: pa.LargeStringArray) -> Iterator[pa.LargeStringArray]:
+    """For a pass over texts that may be mapped from disk."""
+    return releasing(blocks_of(texts), 64)
+
+
+def taken(texts: pa.LargeStringArray, rows: np.ndarray) -> pa.LargeStringArray:
+    """`texts.take(rows)`, for texts that may be mapped from disk."""
+    if not is_large(texts.get_total_buffer_size()):
+        return texts.take(rows)
+    return TextStore(texts.take(chunk) for chunk in releasing(in_chunks(rows))).array()
+
+
+class TextStore:
+    """Gathers texts into one array, which is mapped from disk if they are many."""
+
+    def __init__(self, parts: Iterable[pa.LargeStringArray] = ()) -> None:
+        self._data, self._ends = Spill(), Spill()
+        self._ends.append(np.zeros(1, np.int64))
+        for part in parts:
+            self.add(part)
+
+    def add(self, texts: pa.LargeStringArray) -> None:
+        data, offsets = utf8_of(texts)
+        self._ends.append(offsets[1:] + (self._data.size - offsets[0]))
+        self._data.append(data[offsets[0] : offsets[-1]])
+
+    def array(self) -> pa.LargeStringArray:
+        buffers = (pa.py_buffer(each.contents()) for each in (self._ends, self._data))
+        return pa.LargeStringArray.from_buffers(self._ends.size // 8 - 1, *buffers)
 
 
 def map_blocks(

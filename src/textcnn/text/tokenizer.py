@@ -9,11 +9,12 @@ import pyarrow as pa
 import tokenizers
 
 from textcnn._utils.locks import cached_property
+from textcnn._utils.spill import Spill
 from textcnn._utils.threads import map_in_threads
 from textcnn.ragged import Ragged
 from textcnn.text.fast.encoder import CompiledEncoder, can_compile
 from textcnn.text.rules import Spec
-from textcnn.text.strings import blocks_of
+from textcnn.text.strings import each_block
 
 
 def pieces_of(model: Spec) -> list[str]:
@@ -66,11 +67,12 @@ class Tokenizer:
         return pieces_of(json.loads(self.json)["model"])
 
     def encode(self, texts: pa.LargeStringArray, n_jobs: int | None = None) -> Ragged:
-        ids, lengths = bytearray(), bytearray()  # These grow in place, where joining parts would hold all ids twice.
+        """Very many ids are mapped from disk."""
+        ids, offsets = Spill(), bytearray(8)  # These grow in place, where joining parts would hold all ids twice.
 
         def append(tokens: Ragged) -> None:
-            ids.extend(tokens.ids.data)
-            lengths.extend(tokens.lengths.data)
+            offsets.extend((tokens.offsets[1:] + ids.size // 4).data)
+            ids.append(tokens.ids)
 
-        map_in_threads(self.encode_block, blocks_of(texts), n_jobs, append)
-        return Ragged.from_lengths(np.frombuffer(ids, np.int32), np.frombuffer(lengths, np.int64))
+        map_in_threads(self.encode_block, each_block(texts), n_jobs, append)
+        return Ragged(np.frombuffer(ids.contents(), np.int32), np.frombuffer(offsets, np.int64))

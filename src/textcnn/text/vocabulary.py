@@ -14,7 +14,7 @@ import tokenizers
 from textcnn.text import rules
 from textcnn.text.fast.alphabet import word_mark
 from textcnn.text.rules import Spec, WordSplitter
-from textcnn.text.strings import blocks_of, utf8_of
+from textcnn.text.strings import each_block, utf8_of
 from textcnn.text.tokenizer import Tokenizer, pieces_of
 
 UNKNOWN = "<unknown word>"  # No word holds a space.
@@ -26,7 +26,7 @@ _MAX_CHUNKS = 2_000_000
 def count_words(texts: pa.LargeStringArray, spec: Spec) -> Counter[str]:
     """How often each word occurs, after a tokenizer's rules. The library sees each distinct chunk of text once."""
     chunks: Counter[str] = Counter()
-    for block in blocks_of(texts):
+    for block in each_block(texts):
         found = pc.value_counts(pc.list_flatten(pc.ascii_split_whitespace(block)))
         chunks.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
         if len(chunks) > _MAX_CHUNKS:  # Keep memory bounded on huge data; only the rarest are lost.
@@ -141,7 +141,7 @@ def _missing_characters(spec: Spec, texts: pa.LargeStringArray) -> list[str]:
     """Those that occur twice."""
     model = spec["model"]
     counts = np.zeros(0x110000, np.int64)
-    for block in blocks_of(texts):
+    for block in each_block(texts):
         data, offsets = utf8_of(block)
         points = np.frombuffer(data[offsets[0] : offsets[-1]].tobytes().decode().encode("utf-32-le"), np.uint32)
         np.add.at(counts, points[points > 127], 1)

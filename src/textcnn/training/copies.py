@@ -13,13 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textcnn._utils.jit import inlined, kernel, part, prefetch
-from textcnn.text.strings import blocks_of, utf8_of
+from textcnn._utils.spill import releasing
+from textcnn.text.strings import each_block, utf8_of
 
 MIN_SHARED = 12  # bytes: about three English words, or four Korean syllables
 MIN_SHARED_IF_DIFFERENT, SHARED_PER_DIFFERENT = 24, 2
 _MAX_GAP = 8  # The most words in a row that two near-copies may differ in.
 _BANDS = 8  # Of two MinHash values each. Texts that agree in a band are compared.
 _MAX_TABLE_BITS = 24  # 128 MB. Past two million texts, a pair that lies millions of rows apart may be missed.
+_LINKED = 8192  # texts in a call
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 _SPACE, _LETTER, _CAPITAL, _DIGIT = range(4)
@@ -33,10 +35,19 @@ _KINDS[[0xE2, 0xF0]] = _SPACE  # The first bytes of typographic punctuation, sym
 
 def duplicate_groups(texts: pa.LargeStringArray) -> np.ndarray:
     """A number for each text, counted from 0, shared by those that differ only in case or surrounding space."""
-    plain = (pc.utf8_lower(pc.utf8_trim_whitespace(block)).to_pylist() for block in blocks_of(texts))
+    plain = (pc.utf8_lower(pc.utf8_trim_whitespace(block)).to_pylist() for block in each_block(texts))
     hashes = np.fromiter(map(hash, chain.from_iterable(plain)), np.int64, len(texts))  # So no text is held twice.
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[groups]  # By first occurrence, as hashes differ from process to process.
+    order = np.argsort(hashes, kind="stable").astype(np.int32)  # `np.unique` would take three times the memory.
+    hashes.sort()
+    starts = np.append(True, hashes[1:] != hashes[:-1])[: len(order)]
+    first = np.empty_like(order)
+    first[order] = order[starts][np.cumsum(starts, dtype=np.int32) - 1]
+    return _numbered(first)
+
+
+def _numbered(first: np.ndarray) -> np.ndarray:
+    """From each text's first copy to its group's number. That goes by first occurrence, whatever the hashes were."""
+    return (np.cumsum(first == np.arange(len(first), dtype=np.int32), dtype=np.int32) - 1)[first]
 
 
 def near_copy_groups(texts: pa.LargeStringArray, exact: np.ndarray | None = None) -> np.ndarray:
@@ -45,16 +56,17 @@ def near_copy_groups(texts: pa.LargeStringArray, exact: np.ndarray | None = None
     `exact` is the result of `duplicate_groups`, if the caller has it already.
     """
     exact = duplicate_groups(texts) if exact is None else exact
-    distinct = np.flatnonzero(np.diff(np.maximum.accumulate(exact), prepend=-1))
+    distinct = np.flatnonzero(np.diff(np.maximum.accumulate(exact), prepend=np.int32(-1))).astype(np.int32)
     data, offsets = utf8_of(texts)
     table = np.zeros(2 ** min(_MAX_TABLE_BITS, (4 * _BANDS * len(distinct)).bit_length()), np.int64)
     words = np.empty((2, np.diff(offsets).max(initial=0) // 2 + 2), np.int64)
     factors = np.random.default_rng(0).integers(2**64, size=2 * _BANDS, dtype=np.uint64) | 1
-    first = np.arange(len(distinct))
-    _link(data, offsets, distinct, _KINDS, factors, np.empty(len(factors), np.int64), table, words, first)
+    first, lowest = np.arange(len(distinct), dtype=np.int32), np.empty(len(factors), np.int64)
+    for start in releasing(range(0, len(distinct), _LINKED)):
+        _link(data, offsets, distinct[: start + _LINKED], start, _KINDS, factors, lowest, table, words, first)
     while ((further := first[first]) != first).any():
         first = further
-    return (np.cumsum(first == np.arange(len(first))) - 1)[first[exact]]
+    return _numbered(first)[exact]
 
 
 @inlined
@@ -129,14 +141,14 @@ def _are_near(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 @kernel
 def _link(
-    data: np.ndarray, offsets: np.ndarray, rows: np.ndarray, kinds: np.ndarray, factors: np.ndarray,
+    data: np.ndarray, offsets: np.ndarray, rows: np.ndarray, start: int, kinds: np.ndarray, factors: np.ndarray,
     lowest: np.ndarray, table: np.ndarray, words: np.ndarray, first: np.ndarray,
 ) -> None:  # fmt: skip
-    """Point `first[i]` at an earlier near-copy of text `rows[i]`, if it has one.
+    """Point `first[i]` at an earlier near-copy of text `rows[i]`, if it has one, from `start` on.
 
     An entry of `table` is the top half of a band's hash, and 1 more than the last text that had it.
     """
-    for text in range(len(rows)):
+    for text in range(start, len(rows)):
         count = _read_words(data, offsets, rows[text], kinds, words[0])
         before = 0
         for index in range(len(lowest)):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from textcnn._utils.locks import cached_property
 from textcnn.errors import TextCNNError
 from textcnn.targets import Labels, Targets, as_scores, as_targets
-from textcnn.text.strings import as_texts
+from textcnn.text.strings import as_texts, taken
 from textcnn.training.copies import duplicate_groups
 from textcnn.training.weighting import row_weights
 
@@ -31,12 +31,12 @@ class TrainingRows:
 
     @cached_property
     def distinct(self) -> np.ndarray:
-        """int64 (rows,): a number for each row, which its copies and parts share."""
+        """(rows,): a number for each row, which its copies and parts share."""
         return duplicate_groups(self.texts) if self.sources is None else self.sources
 
     def take(self, rows: np.ndarray) -> "TrainingRows":
         groups, sources = (None if each is None else each[rows] for each in (self.groups, self.sources))
-        texts, targets = self.texts.take(rows), self.targets.take(rows)
+        texts, targets = taken(self.texts, rows), self.targets.take(rows)
         return replace(self, texts=texts, targets=targets, weights=self.weights[rows], groups=groups, sources=sources)
 
     @classmethod

@@ -11,6 +11,7 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 
+from textcnn._utils.spill import releasing
 from textcnn.heads.base import FAMILIARITY_UNIT
 from textcnn.ragged import Ragged
 from textcnn.text.tokenizer import Tokenizer
@@ -25,9 +26,9 @@ _ALPHABETS = (string.ascii_lowercase, "asdfghjkl;qwertzxcv", string.ascii_letter
 def familiarity_of(tokenizer: Tokenizer, tokens: Ragged, classes: Ragged, seed: int) -> np.ndarray:
     """int8 (vocabulary,), from the training texts' tokens and classes."""
     rng, rows = np.random.default_rng(seed), np.flatnonzero(tokens.lengths)
-    rows = rng.permutation(rows)[: max(2000, _SAMPLE_TOKENS * len(rows) // len(tokens.ids))]
+    rows = rng.permutation(rows)[: max(2000, _SAMPLE_TOKENS * len(rows) // len(tokens.ids))].copy()
     counts = np.zeros(tokenizer.size)
-    for first in range(0, len(tokens.ids), 1 << 22):  # In parts, as bincount copies its input.
+    for first in releasing(range(0, len(tokens.ids), 1 << 22)):  # In parts, as bincount copies its input.
         counts += np.bincount(tokens.ids[first : first + (1 << 22)], minlength=tokenizer.size)
     scripts, is_letters = _scripts(tokenizer)
     pseudo_counts = _pseudo_counts(counts, scripts)

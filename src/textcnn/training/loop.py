@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from textcnn._utils.spill import is_large
 from textcnn._utils.threads import map_in_threads
 from textcnn.backends import Examples, Steps, open_scorer, open_trainer
 from textcnn.backends.precision import precision_for
@@ -21,6 +22,9 @@ logger = logging.getLogger(__name__)
 WARM_UP = 0.1  # Adam's rate rises over this share of the steps, then falls to zero. Adadelta's is constant.
 _NOTE_SECONDS = 1, 60  # The time between two notes doubles from the first to the second.
 _CALL_TOKENS = 100_000  # Between two calls of the trainer, Python shows progress and notices Ctrl-C.
+# Data on disk reaches the trainer in parts of this many tokens. A part is made of random runs of rows, which are quick
+# to read, and is then shuffled. With thousands of runs in it, even a file that is sorted by label is well mixed.
+_PART_TOKENS, _RUN_ROWS = 4_000_000, 16
 
 
 @dataclass(frozen=True)
@@ -71,19 +75,25 @@ def train(
     """
     assert settings.epochs and settings.learning_rate
     tokens, start, examples, dev = _narrowed(start, examples, dev)
-    trainer = open_trainer(start, examples, settings, job.n_jobs, job.device)
+    in_parts = is_large(examples.tokens.ids.nbytes)
+    trainer = open_trainer(
+        start, examples.take(np.arange(1)) if in_parts else examples, settings, job.n_jobs, job.device
+    )
     size, epochs = settings.batch_size, stop_after or settings.epochs
     stride = len(examples) // copies
     rows = np.arange(stride) if rows is None else rows
     steps = -(-len(rows) // size)
-    at_once = max(1, _CALL_TOKENS * len(examples) // (size * (len(examples.tokens.ids) + len(examples))))
+    step_tokens = size * (len(examples.tokens.ids) / len(examples) + 1)
+    at_once = max(1, int((_PART_TOKENS if in_parts else _CALL_TOKENS) / step_tokens))
     curve: list[Epoch] = []
     best: Outcome | None = None
     notes, copy_at = _Notes(job), 0.0
     try:
         for epoch in range(epochs):
-            order, seeds = rng.permutation(rows), rng.integers(2**32, size=steps, dtype=np.uint32)
-            order += stride * rng.integers(copies, size=len(rows))
+            order = _in_random_runs(rows, rng) if in_parts else rng.permutation(rows)
+            seeds = rng.integers(2**32, size=steps, dtype=np.uint32)
+            if copies > 1:
+                order += stride * rng.integers(copies, size=len(rows))
             rates = np.full(steps, settings.learning_rate)
             if settings.optimizer == "adam":
                 done = (epoch * steps + np.arange(steps) + 0.5) / (settings.epochs * steps)
@@ -91,9 +101,11 @@ def train(
             loss = 0.0
             for first in range(0, steps, at_once):
                 last = min(first + at_once, steps)
-                loss += (
-                    trainer.run(Steps(order[first * size : last * size], rates[first:last], seeds[first:last])) / steps
-                )
+                chosen = order[first * size : last * size]
+                if in_parts:
+                    trainer.load(examples.take(np.sort(chosen)))
+                    chosen = rng.permutation(len(chosen))
+                loss += trainer.run(Steps(chosen, rates[first:last], seeds[first:last])) / steps
                 if not np.isfinite(loss):
                     raise _diverged()
                 job.progress((epoch * steps + last) / (epochs * steps))
@@ -118,6 +130,13 @@ def train(
         return replace(best, curve=tuple(curve), interrupted=True)
     assert best is not None
     return replace(best, curve=tuple(curve))
+
+
+def _in_random_runs(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    order = np.roll(rows, rng.integers(len(rows)))
+    runs = order[: len(rows) - len(rows) % _RUN_ROWS].reshape(-1, _RUN_ROWS)
+    rng.shuffle(runs.view(f"V{runs.itemsize * _RUN_ROWS}")[:, 0])  # In place, with each run as one item.
+    return order
 
 
 class _Notes:
@@ -146,7 +165,8 @@ def _narrowed(
     start: Weights, examples: Examples, dev: Examples | None
 ) -> tuple[np.ndarray, Weights, Examples, Examples | None]:
     """Renumber the tokens that occur, so that the optimiser keeps nothing for the rest of a large vocabulary."""
-    if len(examples.tokens.ids) > 3 * start.vectors.size:  # The new ids would take more room than could be saved.
+    # The new ids of very many tokens would take more room than could be saved.
+    if len(examples.tokens.ids) > 3 * start.vectors.size or is_large(examples.tokens.ids.nbytes):
         return np.arange(len(start.vectors)), replace(start, vectors=start.vectors.astype(np.float32)), examples, dev
     occurs = np.zeros(len(start.vectors), bool)
     for part in filter(None, (examples, dev)):

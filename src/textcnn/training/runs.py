@@ -51,7 +51,7 @@ def train_runs(
         own = replace(job, progress=progress, quiet=job.quiet or number > 0)
         try:
             with suppress(CancelledError):
-                rng, rows = np.random.default_rng(run.seed), np.flatnonzero(run.kept)
+                rng, rows = np.random.default_rng(run.seed), np.flatnonzero(run.kept).astype(np.int32)
                 outcomes[number] = train(start, examples, run.dev, settings, rng, own, epochs, copies, rows)
                 interrupted |= outcomes[number].interrupted
         except BaseException:

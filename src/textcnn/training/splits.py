@@ -15,6 +15,7 @@ from textcnn.data.arrays import as_text
 from textcnn.targets import Targets
 
 _MAX_DEV_RATE = 0.5  # Of the groups that are small enough to be dev rows.
+_CANDIDATES = 1_000_000  # rows
 
 
 class Split(NamedTuple):
@@ -35,7 +36,13 @@ def dev_split(
     copies: np.ndarray, targets: Targets, fraction: float, rng: np.random.Generator, groups: np.ndarray | None = None
 ) -> Split:
     """About `fraction` of each class, but never all of one."""
-    held = dev_rows(copies if groups is None else groups, targets, fraction, rng)
+    groups = copies if groups is None else groups
+    # On huge data, every so many groups are enough to choose from, and take far less memory.
+    if (every := int(min(len(groups) / _CANDIDATES, _MAX_DEV_RATE / fraction / 5, groups.max() / 100))) > 1:
+        rows, held = np.flatnonzero(groups % every == rng.integers(every)), np.zeros(len(groups), bool)
+        held[rows] = len(rows) and dev_rows(groups[rows], targets.take(rows), fraction * every, rng)
+    else:
+        held = dev_rows(groups, targets, fraction, rng)
     return Split(~held, without_copies(held, ~held, copies))
 
 
@@ -60,7 +67,9 @@ def _sparing_classes(held: np.ndarray, groups: np.ndarray, targets: Targets) -> 
 
 def without_copies(rows: np.ndarray, others: np.ndarray, copies: np.ndarray) -> np.ndarray:
     """The mask `rows`, less those that have a copy among the `others`."""
-    return rows & ~np.isin(copies, copies[others])
+    among = np.zeros(copies.max(initial=0) + 1, bool)
+    among[copies[others]] = True
+    return rows & ~among[copies]
 
 
 def _by_class(groups: np.ndarray, targets: Targets, rng: np.random.Generator) -> tuple[np.ndarray, ...]:

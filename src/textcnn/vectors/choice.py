@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textcnn.text.rules import WordSplitter
+from textcnn.text.strings import taken
 from textcnn.vectors.hub import read_tokenizer
 
 ENGLISH = "intfloat/e5-small-v2"
@@ -21,7 +22,7 @@ _NOT_PROSE = r"\S*(?:[@#_/\\=\d]|\w[.:(\[]\w)\S*"  # Handles, addresses, codes a
 def sample_of(texts: pa.LargeStringArray, size: int = 1000) -> pa.LargeStringArray:
     """The openings of some texts from all over the data."""
     rows = np.random.default_rng(0).choice(len(texts), min(size, len(texts)), replace=False)
-    return pc.utf8_slice_codeunits(texts.take(np.sort(rows)), 0, 300)
+    return pc.utf8_slice_codeunits(taken(texts, np.sort(rows)), 0, 300)
 
 
 def choose_vectors(texts: pa.LargeStringArray) -> tuple[str, str]:

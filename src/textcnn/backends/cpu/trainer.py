@@ -24,18 +24,12 @@ SAMPLED_CLASSES, SPARSEST_SAMPLE = 256, 8
 
 class CpuTrainer:
     def __init__(self, weights: Weights, examples: Examples, settings: Settings, n_jobs: int | None = None) -> None:
-        examples.check(weights)
-        self._start, self._examples, self._steps = weights, examples, 0
+        self._start, self._steps = weights, 0
         self._threads = min(thread_count(n_jobs), MAX_THREADS)
         self._shape = shape = layout.shape_of(weights, filters=-(-weights.num_filters // SHARDS))
         bank, number = np.divmod(np.arange(weights.features), weights.num_filters)
         shard, place = np.divmod(number, shape.filters)
         self._places = (shard * len(shape.banks) + bank) * shape.padded_filters + place  # of the features, once padded
-        tokens, labels = examples.tokens, examples.labels
-        self._data = Data(
-            _plain(tokens.ids), _plain(tokens.offsets), _plain(labels.ids), _plain(examples.targets.shares),
-            _plain(labels.offsets), examples.row_weights.astype(np.float32), int(examples.blank),
-        )  # fmt: skip
         sampled = shape.classes >= 2 * SAMPLED_CLASSES and settings.optimizer == "adam" and not examples.multi_label
         self._options = Hyperparameters(
             batch_size=settings.batch_size,
@@ -61,18 +55,28 @@ class CpuTrainer:
             layout.padded(weights.output_bias, round_up(shape.classes)),
         )
         self._moments = Parameters(*(zeros((2 * len(array), *array.shape[1:])) for array in self._weights))
-        self._batch = batch = self._new_buffers()
-        _, slices, columns, _ = filters.shape
+        self._last_step, slices = zeros((len(weights.vectors),), np.int64), filters.shape[1]
         workspaces = [
             Workspace(
-                zeros((len(batch.real), LANES)),
+                zeros((len(self._weights.filter_bias), LANES)),
                 zeros((slices * LANES, LANES), np.int32 if HAS_PAIRS else np.float32),
                 **_room_to_round(slices, LANES),
             )
             for _ in range(self._threads)
         ]
         self._workspaces = list(map(Struct, workspaces))
-        self._state = list(map(Struct, (shape, self._data, self._options, self._weights, self._moments, batch)))
+        self.load(examples)
+
+    def load(self, examples: Examples) -> None:
+        examples.check(self._start)
+        self._examples, (_, slices, columns, _) = examples, self._weights.filters.shape
+        tokens, labels = examples.tokens, examples.labels
+        self._data = Data(
+            _plain(tokens.ids), _plain(tokens.offsets), _plain(labels.ids), _plain(examples.targets.shares),
+            _plain(labels.offsets), examples.row_weights.astype(np.float32), int(examples.blank),
+        )  # fmt: skip
+        self._batch = batch = self._new_buffers()
+        self._state = list(map(Struct, (self._shape, self._data, self._options, self._weights, self._moments, batch)))
         groups, shares = len(batch.losses) // GROUP, len(batch.shares)
         tasks = {
             step.LAY_OUT: 1,
@@ -113,7 +117,7 @@ class CpuTrainer:
             tokens=zeros((slots,), np.int32),
             used=zeros((1,), np.int64),
             shares=zeros((self._threads, slots), np.int32),
-            last_step=zeros((vocabulary,), np.int64),
+            last_step=self._last_step,
             slots=zeros((places,), np.uint32),
             input_slots=zeros((places,), np.uint32),
             starts=zeros((texts + 1,), np.int64),

@@ -35,8 +35,7 @@ class TorchTrainer:
     def __init__(
         self, weights: Weights, examples: Examples, settings: Settings, n_jobs: int | None, device: torch.device
     ) -> None:
-        examples.check(weights)
-        self._start, self._examples, self._settings, self._steps = weights, examples, settings, 0
+        self._start, self._settings, self._steps = weights, settings, 0
         self._vector_rate = 0.0 if settings.variant == "static" else settings.vector_rate
         task = f"training with batch_size={settings.batch_size}. Lower batch_size (--batch-size) or max_length."
         self._conditions = device, thread_count(n_jobs), task
@@ -48,7 +47,6 @@ class TorchTrainer:
 
         with working(*self._conditions):
             self._convolution = Convolution(weights, device)
-            self._batcher = Batcher(examples, weights, settings, self._convolution, device)
             # A state is the values, followed by the optimiser's two running means. Row 0 is the zero vector.
             flat = upload(np.concatenate([array.ravel() for array in arrays]), device)
             self._state = functional.pad(flat[None], (0, 0, 0, 2))
@@ -57,6 +55,13 @@ class TorchTrainer:
             self._last_step = torch.zeros(len(weights.vectors) + 1, dtype=torch.int64, device=device)
             self._gradient = torch.zeros_like(flat)
             self._layers, self._gradients = layers(self._state[0]), layers(self._gradient)
+        self.load(examples)
+
+    def load(self, examples: Examples) -> None:
+        examples.check(self._start)
+        with working(*self._conditions):
+            self._batcher = Batcher(examples, self._start, self._settings, self._convolution, self._conditions[0])
+        self._examples = examples
 
     def run(self, steps: Steps) -> float:
         size, loss = self._settings.batch_size, 0.0

@@ -61,7 +61,7 @@ def label_cells(
         numbers = request.options.regression or _knows_numbers(class_names, request)
         names = {} if numbers else {str(number): name for number, name in enumerate(class_names)}
         distinct = [_renamed(cell, names | {"-1": ""}) for cell in distinct]  # `datasets` writes -1 for no label.
-    return list(map(distinct.__getitem__, np.from_dlpack(encoded.indices).tolist()))
+    return list(map(distinct.__getitem__, np.from_dlpack(encoded.indices).data))
 
 
 def _knows_numbers(class_names: Sequence[str], request: Request) -> bool:
