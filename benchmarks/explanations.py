@@ -22,18 +22,18 @@ from textcnn.evaluation.folds import folds_of
 from textcnn.evaluation.label_issues import suspects_among
 from textcnn.explain.explanation import explanations
 from textcnn.model import save_model
-from textcnn.settings import Settings
 from textcnn.text.strings import as_texts
 from textcnn.training.copies import duplicate_groups, near_copy_groups
 from textcnn.training.dataset import training_rows
-from textcnn.training.fit import fit
+from textcnn.training.fit import fit, settings_for
 from textcnn.training.loop import Job
 
 
 @cache
 def trained(name):
     split = corpora.load(name)
-    return fit(training_rows(split.train_texts, split.train_labels), Settings(), Job())
+    rows = training_rows(split.train_texts, split.train_labels)
+    return fit(rows, settings_for(rows, {}), Job())
 
 
 def deletion():
@@ -69,7 +69,7 @@ def flips():
     flipped = rng.choice(len(labels), len(labels) // 20, replace=False)
     labels[flipped] = (labels[flipped] + rng.integers(1, len(names), len(flipped))) % len(names)
     rows = training_rows(split.train_texts, names[labels].tolist())
-    result = cross_validate(rows, Settings(), folds_of(rows, 5, 0), Job())
+    result = cross_validate(rows, settings_for(rows, {}), folds_of(rows, 5, 0), Job())
     suspects = suspects_among(rows, result, np.arange(len(rows)))["row"]
     for percent in (5, 10):
         found = np.isin(flipped, suspects[: len(rows) * percent // 100]).mean()

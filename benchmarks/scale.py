@@ -63,7 +63,7 @@ def verbs():
 
 
 def rows():
-    for count in (5_000_000, 250_000, 1_000_000):  # The last file stays, for `predict`.
+    for count in (20_000_000, 250_000, 1_000_000):  # The last file stays, for `predict`.
         data = write("large.csv", *generated(count, 4))
         row(f"train, {count:,} rows", measured(TEXTCNN, "train", data, "-o", "model", "--epochs", 2))
     for times in (1, 10):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -44,6 +44,19 @@ def wait_for(process, url):
     raise SystemExit("The server did not start.")
 
 
+@contextmanager
+def serving(model):
+    """A server of its own process, and its address."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen([sys.executable, "-m", "textcnn", "serve", model, f"--port={port}"]) as server:
+        try:
+            wait_for(server, f"http://127.0.0.1:{port}/predict")
+            yield server, f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
 def requests_per_second(url, folder, batch, connections, seconds):
     texts = list(unseen_english()[:20_000])
     bodies = (json.dumps({"texts": texts[start : start + batch]}) for start in range(0, len(texts), batch))
@@ -66,22 +79,16 @@ def main():
         if not options.model:
             TextCNNClassifier(random_state=0).fit(*load("banking77")[:2]).save(model)
         (folder / "wrk.lua").write_text(REQUESTS)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        url = f"http://127.0.0.1:{port}/predict"
-        with subprocess.Popen([sys.executable, "-m", "textcnn", "serve", model, f"--port={port}"]) as server:
-            try:
-                wait_for(server, url)
-                requests_per_second(url, folder, 100, 4, 1)  # Fills the model's caches.
-                row("Texts a request", "Connections", "Requests/s", "Texts/s")
-                row(*["--:"] * 4)
-                for batch, connections in ((1, 1), (1, 64), (100, 16)):
-                    rate = requests_per_second(url, folder, batch, connections, options.seconds)
-                    row(batch, connections, f"{rate:,.0f}", f"{rate * batch:,.0f}")
-                peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
-                print(f"Peak memory: {int(peak) / 1024:.0f} MB")
-            finally:
-                server.terminate()
+        with serving(model) as (server, address):
+            url = f"{address}/predict"
+            requests_per_second(url, folder, 100, 4, 1)  # Fills the model's caches.
+            row("Texts a request", "Connections", "Requests/s", "Texts/s")
+            row(*["--:"] * 4)
+            for batch, connections in ((1, 1), (1, 64), (100, 16)):
+                rate = requests_per_second(url, folder, batch, connections, options.seconds)
+                row(batch, connections, f"{rate:,.0f}", f"{rate * batch:,.0f}")
+            peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+            print(f"Peak memory: {int(peak) / 1024:.0f} MB")
 
 
 if __name__ == "__main__":

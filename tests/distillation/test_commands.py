@@ -99,6 +99,12 @@ def test_of_a_partly_labelled_file_only_blank_rows_are_suggested(model_path, tmp
         run("suggest", model_path, write_csv(tmp_path / "full.csv", texts, labels))
 
 
+def test_the_label_column_may_get_a_new_name(model_path, tmp_path):
+    data = write_csv(tmp_path / "old.csv", *tickets(50))
+    run("suggest", model_path, data, "--label", "team", "-n", 5, "-o", sheet := tmp_path / "next.csv")
+    assert [(list(row), row["team"]) for row in records(sheet)] == [(["text", "label", "team"], "")] * 5
+
+
 def test_rows_read_in_many_batches_give_the_same_suggestions(model_path, tmp_path):
     lines = [json.dumps({"text": text, "n": n}) + "\n" for n, text in enumerate(tickets(300, 1)[0])]
     for name, part in {"all": lines, "a": lines[:100], "b": lines[100:105], "c": lines[105:]}.items():

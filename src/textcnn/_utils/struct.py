@@ -32,6 +32,9 @@ class Struct:
         self._fields, self._words = fields, np.array(words, np.int64)
         self._numba_type_, self.address = _StructType(tuple(layout)), self._words.ctypes.data
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Struct, (self._fields,)  # A copy must point at its own arrays.
+
 
 class _StructType(types.Type):
     def __init__(self, layout: tuple[tuple[str, tuple[types.Type, int]], ...]) -> None:

@@ -47,6 +47,8 @@ def suggest(
 
     model = load_model(model_path)
     label_names, shortlist = _label_names(model, reading), _Shortlist(count)
+    # A name may be that of a column still to be added, so the reader is told of positions only.
+    reading = replace(reading, label=[name for name in reading.label or () if name.isdecimal()])
 
     def scored(rows: "Rows") -> tuple["Rows", "np.ndarray", "np.ndarray"]:
         return rows, doubts(model, rows.texts, machine.threads, machine.device), _has_label(rows.table, label_names)

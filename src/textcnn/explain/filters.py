@@ -42,19 +42,25 @@ class FilterPhrases:
             self._add_block(block)
 
     def _add_block(self, block: pa.LargeStringArray) -> None:
-        located, texts = LocatedTokens(self._model, block), block.to_pylist()
+        located = LocatedTokens(self._model, block)
         lengths = located.tokens.lengths
         features, starts, widths = winning_windows(self._model, located.tokens)
-        strongest = np.zeros(features.shape, bool)
-        for number, column in enumerate((features * (lengths > 0)[:, None]).T):
-            levels, rows = np.unique(column, return_index=True)  # Equal windows have equal activations.
-            strongest[rows[levels > 0][-_SPARE * self._count :], number] = True
+        floors = [min(best.values()) if len(best) == self._count else 0 for best in self._best]
+        strongest = (features > np.float32(floors)) & (lengths > 0)[:, None]
+        for number in np.flatnonzero(strongest.any(axis=0)):
+            above = np.flatnonzero(strongest[:, number])
+            levels, firsts = np.unique(features[above, number], return_index=True)  # Equal windows have equal levels.
+            new = firsts[~np.isin(levels, list(self._best[number].values()))]
+            strongest[np.delete(above, new[-_SPARE * self._count :]), number] = False
         rows, filters = strongest.nonzero()
+        if not len(rows):
+            return
         first = starts[rows, filters]
         ranges = located.ranges(rows, first.clip(0), np.minimum(first + widths[filters], lengths[rows]) - 1)
-        for row, number, start, end in np.stack([rows, filters, *ranges]).T.tolist():
-            phrase, best = " ".join(whole_words(texts[row], start, end).lower().split()), self._best[number]
-            best[phrase] = max(best.get(phrase, 0), float(features[row, number]))
+        found = whole_words(block.to_pylist(), rows, *ranges), filters.tolist(), features[rows, filters].tolist()
+        for spelled, number, activation in zip(*found, strict=True):
+            phrase, best = " ".join(spelled.lower().split()), self._best[number]
+            best[phrase] = max(best.get(phrase, 0), activation)
         self._best = [dict(sorted(best.items(), key=lambda item: -item[1])[: self._count]) for best in self._best]
 
     def filters(self) -> list[Filter]:

@@ -14,7 +14,8 @@ from textcnn.heads import Decisions, Score
 from textcnn.model.model import Model
 
 _PER_TEXT = 3  # Spans of each text that count towards its class's phrases.
-_IN_A_WORD = re.compile("[0-9A-Za-z'’\u00c0-\u0dff\u1e00-\u1fff]{2}")  # Alphabets that put spaces between words.
+_LETTER = re.compile("[0-9A-Za-z'’\u00c0-\u0dff\u1e00-\u1fff]")  # Of alphabets that put spaces between words.
+_IS_LETTER = np.array([bool(_LETTER.match(chr(point))) for point in range(ord("’") + 2)])  # No later one is.
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,23 @@ def strongest_phrases(model: Model, texts: Any, decisions: Decisions) -> list[st
         labelled = chosen.sum(axis=1) > 0
     phrases, done = np.full(len(classes), "", object), 0
     for block in attributions(model, texts, classes, 1):
-        phrases[done + block.rows] = [whole_words(block.texts[row], start, end) for row, start, end, _ in block.spans()]
+        phrases[done + block.rows] = whole_words(block.texts, block.rows, block.starts, block.ends)
         done += len(block.texts)
     phrases[~labelled] = ""
     return phrases.tolist()
 
 
-def whole_words(text: str, start: int, end: int) -> str:
-    """A span that is shown out of its text is widened, since "refund" means something to a reader and "und" not."""
-    while start and _IN_A_WORD.match(text, start - 1):
-        start -= 1
-    while _IN_A_WORD.match(text, end - 1):
-        end += 1
-    return text[start:end]
+def whole_words(texts: list[str], rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[str]:
+    """Spans that are shown out of their texts are widened, since "refund" means something to a reader and "und" not."""
+    joined = "".join(f" {text}" for text in texts) + " "
+    letters = _IS_LETTER.take(np.frombuffer(joined.encode("utf-32-le"), np.int32), mode="clip")
+    edges = 1 + np.flatnonzero(~(letters[:-1] & letters[1:]))
+    firsts = np.cumsum([1, *(len(text) + 1 for text in texts)])[rows]
+    starts, ends = (
+        edges[np.searchsorted(edges, firsts + starts, "right") - 1],
+        edges[np.searchsorted(edges, firsts + ends)],
+    )
+    return [joined[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
 class Drivers:
@@ -74,13 +79,20 @@ class Drivers:
         elif decisions.chosen is not None:
             rows, classes = decisions.chosen.nonzero()
         for block in attributions(self._model, texts.take(rows), classes, _PER_TEXT):
-            found = set()
-            for row, start, end, weight in block.spans():
-                phrase = " ".join(whole_words(block.texts[row], start, end).lower().split())
-                found.add((row, phrase := phrase.strip(string.punctuation + " ") or phrase))
-                self._weights[block.classes[row]][phrase] += weight
-            for row, phrase in found:
-                self._texts[block.classes[row]][phrase] += 1
+            spelled = whole_words(block.texts, block.rows, block.starts, block.ends)
+            numbers: dict[str, int] = {}
+            number_of = {each: numbers.setdefault(_plain(each), len(numbers)) for each in dict.fromkeys(spelled)}
+            own, phrases = np.fromiter(map(number_of.__getitem__, spelled), np.int64, len(spelled)), list(numbers)
+            pairs, pair_of = np.unique(own * len(self.names) + block.classes[block.rows], return_inverse=True)
+            firsts = np.unique(block.rows * len(pairs) + pair_of, return_index=True)[1]  # A text counts once.
+            totals = (
+                *np.divmod(pairs, len(self.names)),
+                np.bincount(pair_of, block.weights),
+                np.bincount(pair_of[firsts]),
+            )
+            for phrase, label, weight, count in zip(*(each.tolist() for each in totals), strict=True):
+                self._weights[label][phrases[phrase]] += weight
+                self._texts[label][phrases[phrase]] += count
 
     def of(self, number: int, count: int) -> list[Driver]:
         """A class's heaviest phrases, without those that hold a heavier one or are part of it."""
@@ -91,3 +103,8 @@ class Drivers:
             if not any(f" {phrase} " in f" {other} " or f" {other} " in f" {phrase} " for other in kept):
                 kept.append(phrase)
         return [Driver(phrase, weights[phrase], self._texts[number][phrase]) for phrase in kept]
+
+
+def _plain(phrase: str) -> str:
+    phrase = " ".join(phrase.lower().split())
+    return phrase.strip(string.punctuation + " ") or phrase
