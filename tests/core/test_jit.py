@@ -1,5 +1,6 @@
 """The kernel cache, and textcnn as a neighbour of other Numba code and of forks."""
 
+import copy
 import importlib
 import os
 import sys
@@ -12,6 +13,7 @@ import pytest
 from textcnn._utils import kernel_cache
 from textcnn._utils.fingerprint import source_digest
 from textcnn._utils.jit import kernel
+from textcnn._utils.struct import Struct
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs fork and POSIX permissions")
 
@@ -115,3 +117,35 @@ def test_the_users_own_numba_code_compiles():
 
     assert numba.njit(scope["doubled"])(Box(2).value) == 4
     assert numba.njit(lambda: np.ones(3).sum())() == 3
+
+
+class Fields(NamedTuple):
+    flag: bool
+    matrix: np.ndarray
+    factor: float
+    key: np.uint64
+    column: np.ndarray
+
+
+def read_fields(fields):
+    fields.matrix[1, 2] += 1
+    return fields.flag, fields.matrix[1, 2] * fields.factor, fields.key, fields.column[2], len(fields.column)
+
+
+def test_a_kernel_reads_a_struct_as_python_reads_its_tuple(cache):
+    fields = Fields(True, np.arange(6.0).reshape(2, 3), -0.25, np.uint64(2**64 - 3), np.arange(12, dtype=np.int16)[::3])
+    original = Struct(fields)
+    duplicate, expected = copy.deepcopy(original), read_fields(copy.deepcopy(fields))
+    assert afresh(read_fields, duplicate)[0] == expected
+    assert fields.matrix[1, 2] == 5
+    assert afresh(read_fields, original)[0] == expected
+    assert fields.matrix[1, 2] == 6
+
+
+def extremes(first, second):
+    return min(first, second), max(first, second)
+
+
+@pytest.mark.parametrize("pair", [(3, -4), (0.5, 2), (np.nan, 1.0), (1.0, np.nan), (np.uint64(2**63), np.uint64(1))])
+def test_min_and_max_are_pythons(cache, pair):
+    np.testing.assert_equal(afresh(extremes, *pair)[0], extremes(*pair))

@@ -225,7 +225,8 @@ def test_bad_rows_never_reach_a_kernel():
 
 def test_kernels_compiled_for_a_plain_processor_give_the_same_results():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "two_threads or full_table or autograd"]
+    selected = "two_threads or full_table or autograd or (rounded_output and 33)"
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", selected]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout  # Not 0 either if no test was selected.
 

@@ -98,7 +98,7 @@ def _add_weights(
     texts, classes = logits.shape
     singles, cells, entries, listed = index.singles, index.cells, index.entries, 0
     for text in range(texts):
-        if text == listed:
+        if text == listed:  # Find the spans of the next group's longer n-grams.
             ends[text] = 0
             while listed < texts and (listed == text or offsets[listed] - offsets[text] < _GROUP):
                 ends[listed + 1] = _candidates(index, ids, offsets[listed], offsets[listed + 1], found, ends[listed])
@@ -108,11 +108,10 @@ def _add_weights(
                 found[at] = _span(index, found[at])
                 if index.most > 1:
                     prefetch(entries, found[at] >> 8 & 0xFFFFFF)
-        distinct, others = 0, 0
+        distinct, others = 0, 0  # The text's n-grams, and their entries after the first.
         for at in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
-            distinct = _count(
-                singles[min(np.uint64(ids[at]), np.uint64(len(singles) - 1))], seen, sums, spans, distinct
-            )
+            token = min(np.uint64(ids[at]), np.uint64(len(singles) - 1))
+            distinct = _count(singles[token], seen, sums, spans, distinct)
         for at in range(np.uint64(ends[text]), np.uint64(ends[text + 1])):
             distinct = _count(found[at], seen, sums, spans, distinct)
         for at in range(np.uint64(distinct)):
@@ -123,10 +122,8 @@ def _add_weights(
             others += max(spans[at] & 255, 1) - 1
         for at in range(np.uint64(others)):
             sums[np.uint32(gathered[at] >> 8)] += gathered[at] & 255
-        row, unit = (
-            logits[text],
-            np.float32(index.scale) / np.sqrt(np.float32(max(offsets[text + 1] - offsets[text], 1))),
-        )
+        row, length = logits[text], max(offsets[text + 1] - offsets[text], 1)
+        unit = np.float32(index.scale) / np.sqrt(np.float32(length))
         for label in range(classes):
             row[label], sums[label] = row[label] + unit * np.float32(sums[label]), 0
 
@@ -144,9 +141,8 @@ class NgramScorer:
         singles[keys[:short] - 1] = spans[:short]
         bits = (2 * (len(keys) - short) + 4).bit_length()
         cells, bloom = zeros((2 * 2**bits,), np.int64), np.zeros(2**bits // 8, np.int64)
-        self._index = Struct(
-            _Index(singles, cells, bloom, np.uint64(61 - bits), entries, self._most, float(ngrams.scale))
-        )
+        shift = np.uint64(64 - 3 - bits)  # The Bloom filter has eight bits for each cell.
+        self._index = Struct(_Index(singles, cells, bloom, shift, entries, self._most, float(ngrams.scale)))
         _insert(self._index, (keys[short:].astype(np.uint64) * _FACTOR).view(np.int64), spans[short:])
         self._seen_words, self._own = len(entries) // 64 + 1, threading.local()
 

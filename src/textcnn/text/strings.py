@@ -146,7 +146,8 @@ def map_blocks(
     if _surely_fits(texts, SMALL_BLOCK, row_bytes):
         return [function(texts)]
     size = _share_of(texts.nbytes + row_bytes * len(texts), n_jobs)
-    return map_in_threads(function, blocks_of(texts, size, row_bytes), n_jobs)
+    blocks = blocks_of(texts, size, row_bytes)
+    return map_in_threads(function, releasing(blocks, 8) if is_large(texts.nbytes) else blocks, n_jobs)
 
 
 def _share_of(total: int, n_jobs: int | None) -> int:

@@ -76,9 +76,8 @@ def train(
     assert settings.epochs and settings.learning_rate
     tokens, start, examples, dev = _narrowed(start, examples, dev)
     in_parts = is_large(examples.tokens.ids.nbytes)
-    trainer = open_trainer(
-        start, examples.take(np.arange(1)) if in_parts else examples, settings, job.n_jobs, job.device
-    )
+    loaded = examples.take(np.arange(1)) if in_parts else examples
+    trainer = open_trainer(start, loaded, settings, job.n_jobs, job.device)
     size, epochs = settings.batch_size, stop_after or settings.epochs
     stride = len(examples) // copies
     rows = np.arange(stride) if rows is None else rows

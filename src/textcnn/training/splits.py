@@ -15,7 +15,7 @@ from textcnn.data.arrays import as_text
 from textcnn.targets import Targets
 
 _MAX_DEV_RATE = 0.5  # Of the groups that are small enough to be dev rows.
-_CANDIDATES = 1_000_000  # rows
+_CANDIDATES, _MIN_GROUPS = 1_000_000, 100  # The fewest rows and groups to choose dev rows from, where there are more.
 
 
 class Split(NamedTuple):
@@ -38,9 +38,10 @@ def dev_split(
     """About `fraction` of each class, but never all of one."""
     groups = copies if groups is None else groups
     # On huge data, every so many groups are enough to choose from, and take far less memory.
-    if (every := int(min(len(groups) / _CANDIDATES, _MAX_DEV_RATE / fraction / 5, groups.max() / 100))) > 1:
-        rows, held = np.flatnonzero(groups % every == rng.integers(every)), np.zeros(len(groups), bool)
-        held[rows] = len(rows) and dev_rows(groups[rows], targets.take(rows), fraction * every, rng)
+    every = int(min(len(groups) / max(_CANDIDATES, 10 * fraction * len(groups)), groups.max() / _MIN_GROUPS))
+    if every > 1 and len(rows := np.flatnonzero(groups % every == rng.integers(every))):
+        held = np.zeros(len(groups), bool)
+        held[rows] = dev_rows(groups[rows], targets.take(rows), fraction * every, rng)
     else:
         held = dev_rows(groups, targets, fraction, rng)
     return Split(~held, without_copies(held, ~held, copies))

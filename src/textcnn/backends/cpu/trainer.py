@@ -158,16 +158,8 @@ class CpuTrainer:
         self._batch.losses[:] = 0
 
         def work(thread: int) -> None:
-            step.run_steps(
-                *self._state,
-                *schedule,
-                self._steps,
-                self._tasks,
-                counters,
-                thread,
-                self._threads,
-                self._workspaces[thread],
-            )
+            own = thread, self._threads, self._workspaces[thread]
+            step.run_steps(*self._state, *schedule, self._steps, self._tasks, counters, *own)
 
         share(work, self._threads)
         self._steps += len(steps.rates)

@@ -43,7 +43,7 @@ Result = TypeVar("Result")
 # The student is dropped if the labels alone get more held-out rows right, by more than this. A fixed number suits
 # every size: few labels measure little and have most to gain, and many labels the reverse.
 _ALLOWANCE = 3
-# A student sees about this many texts, in 3 to 12 epochs; and twice as many with a teacher, whose labels are cleaner.
+# A student sees about this many texts, in at least 3 epochs; twice as many with a teacher, whose labels are cleaner.
 _STUDENT_TEXTS = 40_000
 
 
