@@ -204,7 +204,7 @@ def _read_parts(sources: list[Source], request: Request, with_table: bool, store
         if parts and bool(choice.label) != bool(parts[0].layout.label):
             raise _no_labels(sources[0].name if choice.label else sheet.name)
         batch = rows.columns(lambda column: with_table or _has_labels_or_verdicts(choice, column))  # noqa: B023
-        cells: list[Any]
+        cells: Any
         if choice.label:
             announce(sheet.name, _describe(sheet, choice))
             columns = {name: select(batch, name) for name in choice.label}
@@ -219,10 +219,10 @@ def _read_parts(sources: list[Source], request: Request, with_table: bool, store
         filled, titles = _store_texts(sheet, rows, choice, are_names, store)
         if choice.label:
             _set_aside_headers_and_footers(cells, filled, titles, choice)
-        kept: list[Any] = _accepted(cells, sheet.name, batch, choice) if choice.label else cells
+            cells = _accepted(cells, sheet.name, batch, choice)
         label = choice.label if len(choice.label) > 1 else "".join(choice.label)
         layout = SavedLayout(sheet.layout, choice.text, label, overview.num_columns)
-        parts.append(_Part(batch if with_table else batch.select([]), filled, kept, layout, choice.guessed))
+        parts.append(_Part(batch if with_table else batch.select([]), filled, cells, layout, choice.guessed))
     return parts
 
 

@@ -46,8 +46,8 @@ class FilterPhrases:
         lengths = located.tokens.lengths
         features, starts, widths = winning_windows(self._model, located.tokens)
         floors = [min(best.values()) if len(best) == self._count else 0 for best in self._best]
-        strongest = (features > np.float32(floors)) & (lengths > 0)[:, None]
-        for number in np.flatnonzero(strongest.any(axis=0)):
+        strongest = (features > np.array(floors, np.float32)) & (lengths > 0)[:, None]
+        for number in np.flatnonzero(strongest.any(axis=0)).tolist():
             above = np.flatnonzero(strongest[:, number])
             levels, firsts = np.unique(features[above, number], return_index=True)  # Equal windows have equal levels.
             new = firsts[~np.isin(levels, list(self._best[number].values()))]
