@@ -160,7 +160,7 @@ class TextCNNClassifier(ClassifierMixin, _TextCNN):
     filter_widths : list of int
         How many tokens the filters of each bank span: 1, 2 and 3; or 3, 4 and 5.
     num_filters : int
-        Filters of each width: 64 or 128 by the size of the data, or 100.
+        Filters of each width: 128 (64 for two classes on small data), or 100.
     embedding_dim : int
         The size of a word vector: 128, or 300. Larger pretrained vectors are reduced to it.
     activation : {"relu", "tanh", "identity"}

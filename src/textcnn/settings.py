@@ -82,6 +82,9 @@ class Settings:
     def of(cls, preset: str | None = None, *, classes: int | None = 2, rows: int = 0, **given: Any) -> "Settings":
         """A preset for this many classes (None for scores) and rows, with the given values that are not None."""
         settings = PRESETS[_checked("preset", preset or "default")]
+        # Half of the filters are far faster, and as accurate for two classes. With 6 to 15 they cost up to a point.
+        if settings.recipe.scales_with_data and classes == 2 and rows < 30_000:
+            settings = replace(settings, num_filters=64)
         if classes is None:  # Smoothing would draw every score towards the middle.
             settings, classes = replace(settings, label_smoothing=0.0), 2
         if settings.recipe.scales_with_data:
@@ -92,8 +95,7 @@ class Settings:
             # In a small batch most of very many classes have no row, and Adam's steps for them are noise.
             # Larger batches are also faster, so large data gets them while an epoch keeps about a thousand steps.
             size = 128 if classes >= 256 or rows >= 120_000 else 64 if rows >= 60_000 else 32
-            # Until there are many classes or rows, half of the filters are as accurate, and far faster.
-            settings = replace(settings, batch_size=size, num_filters=128 if ample >= 0.75 else 64)
+            settings = replace(settings, batch_size=size)
         settings = settings.updated(**given)
         if settings.variant == "rand" and settings.vectors != "auto":
             raise TextCNNError(f"The variant 'rand' would ignore the vectors {settings.vectors!r}. Leave one out.")

@@ -25,7 +25,7 @@ def looked_up(table, labels):
 @pytest.fixture(scope="module")
 def regressor():
     texts, labels = tickets(800)
-    return TextCNNRegressor(**SMALL | {"num_filters": 72, "embedding_dim": 64}).fit(
+    return TextCNNRegressor(**SMALL | {"num_filters": 64, "embedding_dim": 64}).fit(
         texts, looked_up(RATINGS, labels) + np.random.default_rng(0).normal(size=800)
     )
 

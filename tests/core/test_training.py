@@ -298,3 +298,12 @@ def test_every_epoch_is_logged_at_debug_level_even_without_dev_rows(caplog):
     caplog.set_level(logging.DEBUG, "textcnn")
     TextCNNClassifier(**SMALL, epochs=9, dev_fraction=0).fit(*tickets())
     assert re.findall(r"Epoch (\d) of 9", caplog.text) == list("123456789")
+
+
+@pytest.mark.parametrize(
+    ("classes", "rows", "filters"), [(2, 29_999, 64), (2, 30_000, 128), (3, 100, 128), (None, 100, 128)]
+)
+def test_only_two_classes_on_small_data_get_fewer_filters(classes, rows, filters):
+    assert Settings.of(classes=classes, rows=rows).num_filters == filters
+    assert Settings.of("paper", classes=classes, rows=rows).num_filters == 100
+    assert Settings.of(classes=classes, rows=rows, num_filters=7).num_filters == 7

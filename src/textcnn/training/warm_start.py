@@ -22,6 +22,7 @@ from textcnn.vectors.reduction import SPREAD
 from textcnn.weights import Weights
 
 MIN_RATE_SCALE = 0.5  # With fewer rows than the model has learned from, the learning rate falls to this share.
+_FEW_FEATURES = 192  # So small a network keeps the full rate. At half of it, it found only half of a new class.
 REPLAY_WEIGHT = 6  # Replayed rows weigh at most this many times as much as the real ones.
 _FEW_CLASSES = 0.1
 
@@ -54,7 +55,7 @@ def continued_model(model: Model, rows: TrainingRows, settings: Settings, job: J
         # Far fewer dev rows than the model had, or rows of only some classes, would calibrate it worse.
         min_dev_rows=np.inf if absent.mean() > _FEW_CLASSES else record.dev_rows / 4,
         rows=record.rows,
-        rate_scale=max(ratio, MIN_RATE_SCALE),
+        rate_scale=max(ratio, MIN_RATE_SCALE) if model.weights.features > _FEW_FEATURES else 1,
         ngrams=model.ngrams and model.ngrams.times(1 / record.ngram_weight),
         ngram_scales=np.where(np.arange(len(rows.targets.labels)) < known, ratio, 1),
         origins=model.origins,
