@@ -41,6 +41,7 @@ def dequantized(vectors: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return (vectors * steps).astype(np.float16)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # Training also asks this of weights that are about to diverge.
 def precision_for(weights: Weights) -> Precision:
     """An int16 table in which no window's sum can overflow; or float32, if that is too coarse for PROBABILITY_ERROR."""
     longest = max(
@@ -54,6 +55,6 @@ def precision_for(weights: Weights) -> Precision:
     steps = (np.maximum(reach, 1e-20) / (32760 - widths)).astype(np.float32)
     # Each tap's rounding error is uniform. ReLU, which silences many filters, is a further margin.
     variance = float(((weights.output * steps) ** 2 * widths / 12).sum(axis=1).max())
-    if variance > LOGIT_ERROR**2:
+    if not variance <= LOGIT_ERROR**2:
         return Precision(np.float32, np.ones_like(steps))
     return Precision(np.int16, steps, max(LOGIT_ERROR**2 - variance, LOGIT_ERROR**2 / 4) ** 0.5)

@@ -44,6 +44,7 @@ class Workspace(NamedTuple):
     sums: np.ndarray  # float32 (ROWS, LANES)
 
 
+@np.errstate(over="ignore")  # Every text is then too coarse.
 def rounded(weights: np.ndarray, max_error: float) -> Rounded:
     """From (classes, padded features). `max_error` is the standard deviation that rounding may add to a logit."""
     runs = padded(weights, round_up(len(weights)), weights.shape[1]).reshape(-1, LANES, weights.shape[1] // WIDE, WIDE)
