@@ -28,10 +28,6 @@ def scores():
     def regressor(seed):
         return TextCNNRegressor(random_state=seed).fit(split.train_texts, known).predict(split.test_texts)
 
-    def with_teacher(seed):
-        model = TextCNNRegressor(random_state=seed, teacher="auto")
-        return model.fit(split.train_texts, known).predict(split.test_texts)
-
     def expectation(seed):
         classifier = TextCNNClassifier(random_state=seed).fit(split.train_texts, known)
         return classifier.predict_proba(split.test_texts) @ classifier.classes_
@@ -41,7 +37,7 @@ def scores():
         return model.fit(split.train_texts, known).predict(split.test_texts).clip(0, 4)
 
     print("| SST-1 | Spearman | MAE | RMSE |")
-    for method in (regressor, with_teacher, expectation, ridge):
+    for method in (regressor, expectation, ridge):
         runs = [(spearmanr(p, truth)[0], abs(p - truth).mean(), np.std(p - truth, mean=0)) for p in map(method, SEEDS)]
         print(
             f"| {method.__name__} | " + " | ".join(f"{mean:.3f}" for mean in np.mean(runs, axis=0)) + " |", flush=True
