@@ -43,7 +43,7 @@ def movie_reviews():
     texts, targets = as_texts(split.train_texts), as_targets(split.train_labels)
     embedding = embedding_for(texts, PAPER, rng)
     examples = Examples(embedding.tokenizer.encode(texts), targets.rows, np.ones(len(texts), np.float32))
-    return recipe.starting_weights(embedding.vectors, recipe.starting_bias(targets), PAPER, rng), examples
+    return recipe.starting_weights(embedding.vectors, np.zeros(len(targets.labels), np.float32), PAPER, rng), examples
 
 
 def repeated(examples, rows):
