@@ -1,4 +1,4 @@
-"""Numba's compiler, cut down to what kernels need. That makes the first run on a machine a third shorter.
+"""Numba's compiler, cut down to what kernels need. That shortens the first run on a machine.
 
 Kernels use no closures, `with` blocks, array expressions or reference counts, so the passes for those are left out.
 """

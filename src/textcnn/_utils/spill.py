@@ -32,7 +32,7 @@ class Spill:
     def append(self, data: Any) -> None:
         self._held.extend(data := memoryview(data))
         self.size += data.nbytes
-        if self.size > IN_MEMORY:
+        if is_large(self.size):
             try:
                 if not self._file:
                     self._file = tempfile.TemporaryFile()  # noqa: SIM115

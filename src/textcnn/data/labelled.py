@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textcnn._utils.spill import releasing
 from textcnn.data.arrays import TEXT, as_text, concatenated, flags, from_numpy, nonblank, scalar, strings
 from textcnn.data.detection.columns import VERDICTS, Choice, choose
 from textcnn.data.labels.cells import Cell, label_cells
@@ -27,12 +26,11 @@ from textcnn.data.rows import joined_texts
 from textcnn.data.sheet import Sheet
 from textcnn.data.whole import WholeSheet
 from textcnn.errors import TextCNNError
-from textcnn.text.strings import TextStore
+from textcnn.text.strings import TextStore, taken
 
 log = logging.getLogger(__name__)
 
 _SOURCES_LISTED = 20
-_FILTERED_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -112,24 +110,16 @@ def read_labelled(
     if table or options.reserved:
         own = pa.Table.from_batches([concatenated([part.batch for part in parts]).filter(from_numpy(keep))])
     return Labelled(
-        texts if keep.all() else _filtered(texts, keep),
+        texts if keep.all() else taken(texts, np.flatnonzero(keep)),
         labels,
         asdict(replace(layout, multi_label=multi_label)),
         np.flatnonzero(keep) + 1,
-        _filtered(texts, blank),
+        taken(texts, np.flatnonzero(blank)) if blank.any() else texts[:0],
         len(cells) - int(keep.sum()),
         order,
         own,
         name,
     )
-
-
-def _filtered(texts: pa.Array, kept: np.ndarray) -> pa.Array:
-    """A block at a time, as the texts may be on disk."""
-    store = TextStore()
-    for first in releasing(range(0, len(texts), _FILTERED_ROWS), 16):
-        store.add(texts.slice(first, _FILTERED_ROWS).filter(from_numpy(kept[first : first + _FILTERED_ROWS])))
-    return store.array()
 
 
 def _targets(
@@ -198,7 +188,7 @@ def _read_parts(sources: list[Source], request: Request, with_table: bool, store
             if request.several:
                 log.warning("%s has no rows.", sheet.name)
             continue
-        choice = choose(sheet, overview := rows.overview(), request, folder)
+        choice = choose(sheet, rows.overview, request, folder)
         if not choice.label and not file_label and request.options.class_names_allowed:  # Each line names a class.
             choice = replace(choice, label=choice.text[:1])
         if parts and bool(choice.label) != bool(parts[0].layout.label):
@@ -221,7 +211,7 @@ def _read_parts(sources: list[Source], request: Request, with_table: bool, store
             _set_aside_headers_and_footers(cells, filled, titles, choice)
             cells = _accepted(cells, sheet.name, batch, choice)
         label = choice.label if len(choice.label) > 1 else "".join(choice.label)
-        layout = SavedLayout(sheet.layout, choice.text, label, overview.num_columns)
+        layout = SavedLayout(sheet.layout, choice.text, label, rows.overview.num_columns)
         parts.append(_Part(batch if with_table else batch.select([]), filled, cells, layout, choice.guessed))
     return parts
 

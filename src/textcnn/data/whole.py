@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textcnn._utils.locks import cached_property
 from textcnn._utils.spill import Spill, is_large, releasing
 from textcnn.data.arrays import TEXT, concatenated, conformed, merged_schema, nonblank, scalar
 from textcnn.data.sheet import Sheet
@@ -39,6 +40,7 @@ class WholeSheet:
         schema = merged_schema([batch.schema for batch in self._batches])
         return (conformed(batch, schema) for batch in releasing(self._batches, 8))
 
+    @cached_property
     def overview(self) -> pa.RecordBatch:
         """All the rows; or of a large source, runs of them from all over it."""
         if not is_large(self._size):
@@ -51,10 +53,9 @@ class WholeSheet:
 
     def columns(self, is_needed: Callable[[pa.RecordBatch], bool]) -> pa.RecordBatch:
         """Every row, with at least the columns that are needed, to judge by the overview of each."""
-        overview = self.overview()
         if not is_large(self._size):
-            return overview
-        names = [name for name in overview.schema.names if is_needed(overview.select([name]))]
+            return self.overview
+        names = [name for name in self.overview.schema.names if is_needed(self.overview.select([name]))]
         return pa.concat_batches([batch.select(names) for batch in self])
 
 

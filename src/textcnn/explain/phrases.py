@@ -1,9 +1,9 @@
 """The phrases that matter most in many texts."""
 
-import re
 import string
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from string import ascii_letters, digits
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from textcnn.heads import Decisions, Score
 from textcnn.model.model import Model
 
 _PER_TEXT = 3  # Spans of each text that count towards its class's phrases.
-_LETTER = re.compile("[0-9A-Za-z'’\u00c0-\u0dff\u1e00-\u1fff]")  # Of alphabets that put spaces between words.
-_IS_LETTER = np.array([bool(_LETTER.match(chr(point))) for point in range(ord("’") + 2)])  # No later one is.
+_IS_LETTER = np.zeros(ord("’") + 2, bool)  # Of alphabets that put spaces between words. No later character is one.
+_IS_LETTER[np.r_[[*map(ord, f"{digits}{ascii_letters}'’")], 0xC0:0xE00, 0x1E00:0x2000]] = True
 
 
 @dataclass(frozen=True)
