@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,8 +25,6 @@ with needs_extra("torch"):
     from textcnn.backends.torch.forward import ACTIVATE
 
 __all__ = ["Encoder", "TextCNN", "padded_ids"]
-
-Trained = TypeVar("Trained")  # A Model, or a fitted estimator.
 
 
 class Encoder(nn.Module):
@@ -190,7 +188,7 @@ class TextCNN(nn.Module):
             layer.register_buffer("familiarity", torch.tensor(model.familiarity))
         return layer.eval()
 
-    def to_model(self, like: Trained) -> Trained:
+    def to_model[Trained](self, like: Trained) -> Trained:
         """A new `Model` or estimator, as `like` is: this network, with the tokenizer, labels and thresholds of that."""
         old, weights = _model_of(like), self._weights()
         mine = (len(weights.vectors), weights.classes, self.multi_label)

@@ -17,17 +17,17 @@ class Ragged:
     offsets: np.ndarray  # int64 (rows + 1,), from 0 to total
 
     @classmethod
-    def from_lengths(cls, ids: np.ndarray, lengths: np.ndarray | Sequence[int]) -> "Ragged":
+    def from_lengths(cls, ids: np.ndarray, lengths: np.ndarray | Sequence[int]) -> Ragged:
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
         return cls(ids.astype(np.int32, copy=False), offsets)
 
     @classmethod
-    def from_lists(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+    def from_lists(cls, rows: Sequence[Sequence[int]]) -> Ragged:
         return cls.from_lengths(np.fromiter(chain.from_iterable(rows), np.int32), [len(row) for row in rows])
 
     @classmethod
-    def join(cls, parts: Sequence["Ragged"]) -> "Ragged":
+    def join(cls, parts: Sequence[Ragged]) -> Ragged:
         if len(parts) == 1:
             return parts[0]
         ids = np.concatenate([part.ids for part in parts])
@@ -49,22 +49,22 @@ class Ragged:
         ids, offsets = self.ids.tolist(), self.offsets.tolist()
         return [ids[offsets[row] : offsets[row + 1]] for row in range(len(self))]
 
-    def span(self, start: int, stop: int) -> "Ragged":
+    def span(self, start: int, stop: int) -> Ragged:
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
-    def take(self, rows: np.ndarray) -> "Ragged":
+    def take(self, rows: np.ndarray) -> Ragged:
         return self.pieces(self.offsets[rows], self.offsets[1:][rows] - self.offsets[rows])
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """Where the ids of these rows lie, to take the same entries from an array that runs beside `ids`."""
         return _runs(self.offsets[rows], self.offsets[1:][rows] - self.offsets[rows])
 
-    def cut(self, length: int) -> "Ragged":
+    def cut(self, length: int) -> Ragged:
         """The first `length` ids of each row."""
         return self.pieces(self.offsets[:-1], np.minimum(self.lengths, length))
 
-    def pieces(self, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
+    def pieces(self, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
         """New rows, each a run of `ids`."""
         if not is_large(self.ids.nbytes):
             return Ragged.from_lengths(self.ids[_runs(starts, lengths)], lengths)
@@ -88,7 +88,7 @@ class Ragged:
         return shared
 
     @classmethod
-    def from_indicators(cls, matrix: np.ndarray) -> "Ragged":
+    def from_indicators(cls, matrix: np.ndarray) -> Ragged:
         return cls.from_lengths(matrix.nonzero()[1], np.count_nonzero(matrix, axis=1))
 
     def indicators(self, columns: int) -> np.ndarray:

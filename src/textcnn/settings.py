@@ -79,7 +79,7 @@ class Settings:
                 object.__setattr__(self, field.name, _checked(field.name, value))
 
     @classmethod
-    def of(cls, preset: str | None = None, *, classes: int | None = 2, rows: int = 0, **given: Any) -> "Settings":
+    def of(cls, preset: str | None = None, *, classes: int | None = 2, rows: int = 0, **given: Any) -> Settings:
         """A preset for this many classes (None for scores) and rows, with the given values that are not None."""
         settings = PRESETS[_checked("preset", preset or "default")]
         # Half of the filters are far faster, and as accurate for two classes. With 6 to 15 they cost up to a point.
@@ -101,7 +101,7 @@ class Settings:
             raise TextCNNError(f"The variant 'rand' would ignore the vectors {settings.vectors!r}. Leave one out.")
         return settings
 
-    def updated(self, **given: Any) -> "Settings":
+    def updated(self, **given: Any) -> Settings:
         """With those of the given values that are not None."""
         given = {name: value for name, value in given.items() if value is not None}
         if given.get("optimizer", self.optimizer) != self.optimizer:

@@ -49,7 +49,7 @@ class Labels:
         return np.array(self.names, None if exact else object)
 
     @cached_property
-    def as_text(self) -> "Labels":
+    def as_text(self) -> Labels:
         """As a file spells them."""
         if self.form == SCORE:
             return self
@@ -69,11 +69,11 @@ class Distributions:
     shares: np.ndarray  # float32, like `classes.ids`
 
     @classmethod
-    def certain(cls, classes: Ragged) -> "Distributions":
+    def certain(cls, classes: Ragged) -> Distributions:
         return cls(classes, np.ones(len(classes.ids), np.float32))
 
     @classmethod
-    def join(cls, parts: Sequence["Distributions"]) -> "Distributions":
+    def join(cls, parts: Sequence[Distributions]) -> Distributions:
         if len(parts) == 1:
             return parts[0]
         return cls(Ragged.join([part.classes for part in parts]), np.concatenate([part.shares for part in parts]))
@@ -81,7 +81,7 @@ class Distributions:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def take(self, rows: np.ndarray) -> "Distributions":
+    def take(self, rows: np.ndarray) -> Distributions:
         return Distributions(self.classes.take(rows), self.shares[self.classes.places(rows)])
 
     @cached_property
@@ -111,7 +111,7 @@ class Targets:
     values: np.ndarray | None = None  # float64 (rows,): the scores
 
     @classmethod
-    def from_probabilities(cls, labels: Labels, probabilities: np.ndarray) -> "Targets":
+    def from_probabilities(cls, labels: Labels, probabilities: np.ndarray) -> Targets:
         """From a matrix (rows, classes). Unless the labels are multi-label, each row is scaled to sum to 1."""
         kept = np.where(probabilities >= _NEGLIGIBLE * probabilities.max(axis=1, keepdims=True), probabilities, 0)
         if labels.multi_label:
@@ -123,7 +123,7 @@ class Targets:
         return cls(labels, rows, soft, kept @ labels.array if labels.form == SCORE else None)
 
     @classmethod
-    def join(cls, parts: Sequence["Targets"]) -> "Targets":
+    def join(cls, parts: Sequence[Targets]) -> Targets:
         first = parts[0]
         soft = Distributions.join([part.distributions for part in parts]) if any(p.soft for p in parts) else None
         values = None if first.values is None else np.concatenate([part.values for part in parts])
@@ -132,7 +132,7 @@ class Targets:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: np.ndarray) -> "Targets":
+    def take(self, rows: np.ndarray) -> Targets:
         values = None if self.values is None else self.values[rows]
         return Targets(self.labels, self.rows.take(rows), self.soft and self.soft.take(rows), values)
 
@@ -215,7 +215,7 @@ def _from_matrix(y: Any, known: Labels | None) -> Targets:
     try:
         table = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
         table = table.astype(np.float64) if table.dtype.kind not in "biuf" else table
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         table = np.array(np.nan)
     if not ((table >= 0) & (table <= 1 + 1e-6)).all():
         raise TextCNNError(f"A table of labels must hold 0 and 1, or probabilities; this one, {y.shape}, does not.")

@@ -77,7 +77,8 @@ def test_using_a_model_imports_nothing_heavy(model_path, data, verb):
     imports = textcnn(verb, model_path, data, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = set(re.findall(r"\| +(\S+)$", imports, re.MULTILINE))
     assert "numba" in modules
-    assert not modules & {"scipy.linalg", "sklearn", "pandas", "torch", "matplotlib", "huggingface_hub"}
+    scipy = "scipy.linalg" if verb == "predict" else "scipy.optimize"  # Statistics need scipy.special, and it linalg.
+    assert not modules & {scipy, "sklearn", "pandas", "torch", "matplotlib", "huggingface_hub"}
 
 
 def test_embed_writes_the_sentence_vectors(data, classifier, model_path, tmp_path):
@@ -137,7 +138,7 @@ def test_ctrl_c_saves_the_best_epoch_beside_the_old_model(data, model_path, tmp_
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
-        assert any(line.startswith("Epoch") for line in process.stderr)
+        assert any(re.match(r"Epoch.*loss 0\.[0-4]", line) for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "model-interrupted.textcnn" in process.stderr.read()
     assert process.returncode == 130

@@ -222,4 +222,4 @@ def test_verbose_shows_progress_and_nothing_is_printed_without_it(capsys):
 
 
 def test_every_parameter_is_documented():
-    assert not [name for name in TextCNNClassifier().get_params() if f"    {name} : " not in TextCNNClassifier.__doc__]
+    assert not [name for name in TextCNNClassifier().get_params() if f"\n{name} : " not in TextCNNClassifier.__doc__]

@@ -139,7 +139,7 @@ def test_a_sampled_softmax_scores_the_batchs_labels_and_every_kth_class_in_turn(
         losses = logsumexp(logits, axis=1, b=counts) - logits[np.arange(len(labels)), labels]
         assert alone.run(span) == shared.run(span) == pytest.approx(np.mean(losses * examples.row_weights), rel=1e-3)
         assert np.array_equal((alone.weights().output != before.output).any(axis=1), counts > 0)
-    assert all(map(np.array_equal, arrays_of(alone.weights()), arrays_of(shared.weights())))
+    assert all(map(np.array_equal, arrays_of(alone.weights()), arrays_of(shared.weights()), strict=True))
 
 
 @pytest.mark.parametrize("padding", PADDINGS)

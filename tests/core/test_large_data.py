@@ -113,7 +113,7 @@ def test_loading_other_rows_keeps_the_weights_and_the_optimisers_state(device, o
         rest = np.full(2, 0.1), rng.integers(2**32, size=2, dtype=np.uint32)
         in_parts.load(examples.take(rows))
         assert in_parts.run(Steps(np.arange(8), *rest)) == whole.run(Steps(rows, *rest))
-    assert all(map(np.array_equal, arrays_of(in_parts.weights()), arrays_of(whole.weights())))
+    assert all(map(np.array_equal, arrays_of(in_parts.weights()), arrays_of(whole.weights()), strict=True))
 
 
 def test_dev_rows_chosen_from_a_share_of_the_groups_keep_copies_together(monkeypatch):

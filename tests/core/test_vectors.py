@@ -229,7 +229,8 @@ def test_a_spacy_pipeline_is_read_from_a_folder_or_by_name(tmp_path, monkeypatch
 
 
 def train_with_hub_at(port, tmp_path, **options):
-    environment = os.environ | {"HF_HOME": str(tmp_path / "hub"), "HF_ENDPOINT": f"http://127.0.0.1:{port}"}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    environment |= {"HF_HOME": str(tmp_path / "hub"), "HF_ENDPOINT": f"http://127.0.0.1:{port}"}
     texts, labels = zip(*(row for row in zip(*tickets(), strict=True) if row[0].isascii()), strict=True)
     data = write_csv(tmp_path / "data.csv", texts, labels)
     return textcnn("train", data, "-o", tmp_path / "model", "--epochs", 1, env=environment, **options).stderr

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from devices import on_each_device
 from support import FILLER, SMALL
 
 from textcnn import TextCNNClassifier, TextCNNRegressor, load
@@ -54,6 +55,13 @@ def student(topics, pool, teacher):
 def test_a_teacher_teaches_words_that_no_labelled_row_holds(topics, student, test):
     assert classifier().fit(*topics.rows(15, 0)).score(*test) < 0.7
     assert student.score(*test) > 0.95
+
+
+@on_each_device
+def test_teacher_and_student_run_on_the_device(topics, pool, teacher, test, device):
+    model = classifier(teacher=teacher, device=device, epochs=5).fit(*topics.rows(15, 0), unlabelled=pool)
+    assert model.model_.record.teaching["used"]
+    assert model.score(*test) > 0.95
 
 
 def test_self_training_learns_which_words_go_together(topics, pool, test):

@@ -28,7 +28,9 @@ def rated(confidence, right):
 
 def assert_classes_are_scikit_learns(scores, truth, predicted):
     ours = [[each[name] for each in scores["classes"]] for name in ("precision", "recall", "f1", "rows")]
-    np.testing.assert_allclose(ours, reference.precision_recall_fscore_support(truth, predicted, zero_division=0))
+    np.testing.assert_allclose(
+        ours, reference.precision_recall_fscore_support(truth, predicted, average=None, zero_division=0)
+    )
 
 
 def test_single_label_scores_are_scikit_learns():

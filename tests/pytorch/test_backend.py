@@ -1,4 +1,4 @@
-"""The PyTorch backend, on the CPU, against the Numba backend."""
+"""The PyTorch backend against the Numba backend."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from devices import on_each_device
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -14,13 +15,12 @@ from textcnn import TextCNNError
 from textcnn.backends import Examples, Steps, open_scorer, open_trainer
 from textcnn.backends.cpu.scorer import CpuScorer
 from textcnn.backends.torch import forward, scorer, trainer
+from textcnn.backends.torch.devices import device_named
 from textcnn.ragged import Ragged
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS, Settings
 from textcnn.weights import Weights
 
 VOCABULARY, CLASSES, BLANK = 60, 4, 3
-DEVICES = ["torch-cpu", *["cuda"] * torch.cuda.is_available()]
-on_each_device = pytest.mark.parametrize("device", DEVICES)
 
 
 def network(activation="relu", padding="full", widths=(1, 2, 5), filters=7, dim=9):
@@ -144,10 +144,10 @@ def test_an_id_outside_the_vocabulary_never_reaches_the_device():
 def test_training_repeats_exactly_whatever_the_callers_modes(device):
     first = trained(device, network(), examples(), n_jobs=2)[1]
     # With "meta" as the default, a tensor made without naming its device would hold no data.
-    with torch.autocast("cpu", torch.bfloat16), torch.device("meta"):
+    with torch.autocast(device_named(device).type, torch.bfloat16), torch.device("meta"):
         second = trained(device, network(), examples(), n_jobs=2)[1]
         logits = open_scorer(first, device).logits(examples().tokens)
-    assert all(map(np.array_equal, arrays(first), arrays(second)))
+    assert all(map(np.array_equal, arrays(first), arrays(second), strict=True))
     assert np.array_equal(logits, open_scorer(first, device).logits(examples().tokens))
 
 

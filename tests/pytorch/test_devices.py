@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from devices import on_each_device
 from support import fitted, textcnn, tickets, write_csv
 
 from textcnn import TextCNNError
@@ -16,17 +17,19 @@ from textcnn.backends.torch.devices import device_named
 TEXTS = [*tickets(30, seed=7)[0], ""]
 
 
+@on_each_device
 @pytest.mark.parametrize("multi_label", [False, True])
-def test_both_backends_fit_the_same_model(multi_label):
-    ours, theirs = (fitted(multi_label, epochs=3, n_jobs=1, device=device) for device in ("torch-cpu", "cpu"))
+def test_both_backends_fit_the_same_model(device, multi_label):
+    ours, theirs = (fitted(multi_label, epochs=3, n_jobs=1, device=each) for each in (device, "cpu"))
     assert ours.model_.record.best_epoch == theirs.model_.record.best_epoch
     np.testing.assert_allclose(ours.predict_proba(TEXTS), theirs.predict_proba(TEXTS), atol=3e-3)
     np.testing.assert_allclose(ours.transform(TEXTS), theirs.transform(TEXTS), atol=3e-3)
 
 
-def test_a_model_trained_with_pytorch_predicts_without_it(tmp_path):
+@on_each_device
+def test_a_model_trained_with_pytorch_predicts_without_it(device, tmp_path):
     data, model = write_csv(tmp_path / "tickets.csv", *tickets()), tmp_path / "tickets.textcnn"
-    textcnn("train", data, "-o", model, "--variant", "rand", "--epochs", 3, "--threads", 1, "--device", "torch-cpu")
+    textcnn("train", data, "-o", model, "--variant", "rand", "--epochs", 3, "--threads", 1, "--device", device)
     script = """
 import sys, textcnn
 classifier = textcnn.load(sys.argv[1])
@@ -41,9 +44,10 @@ except textcnn.TextCNNError as error:
     assert output.startswith("shipping False") and "'torch' extra" in output
 
 
-def test_cross_validation_from_the_command_line(tmp_path):
+@on_each_device
+def test_cross_validation_from_the_command_line(device, tmp_path):
     data = write_csv(tmp_path / "tickets.csv", *tickets())
-    options = "--variant", "rand", "--epochs", 10, "--threads", 1, "--folds", 2, "--json", "--device", "torch-cpu"
+    options = "--variant", "rand", "--epochs", 10, "--threads", 1, "--folds", 2, "--json", "--device", device
     assert json.loads(textcnn("cv", data, *options).stdout)["accuracy"] > 0.9
 
 

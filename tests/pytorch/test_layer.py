@@ -6,10 +6,12 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from devices import on_each_device
 from sklearn.base import clone
 from support import fitted, tickets, with_positive_biases
 
 from textcnn import TextCNNClassifier, TextCNNError, load
+from textcnn.backends.torch.devices import device_named
 from textcnn.nn import Encoder, TextCNN, padded_ids
 from textcnn.settings import ACTIVATIONS, PADDINGS, VARIANTS
 from textcnn.text.strings import as_texts
@@ -140,9 +142,22 @@ def test_a_layer_trained_in_pytorch_becomes_a_model_file(classifier, anew, tmp_p
     assert np.array_equal(classifier.decision_function(TEXTS), before)
 
 
-def test_autocast(classifier):
-    layer, inputs = TextCNN.from_model(classifier), padded_ids(classifier, TEXTS)
-    with torch.autocast("cpu", torch.bfloat16):
+@on_each_device
+def test_the_layer_moves_to_a_device_and_converts_from_there(device, classifier):
+    layer = TextCNN.from_model(classifier).to(where := device_named(device))
+    logits, expected = (
+        layer(*(each.to(where) for each in padded_ids(classifier, TEXTS))),
+        classifier.decision_function(TEXTS),
+    )
+    np.testing.assert_allclose(logits.tolist(), expected, atol=5e-3)
+    np.testing.assert_allclose(layer.to_model(classifier).decision_function(TEXTS), expected, atol=1e-5)
+
+
+@on_each_device
+def test_autocast(device, classifier):
+    where = device_named(device)
+    layer, inputs = TextCNN.from_model(classifier).to(where), [each.to(where) for each in padded_ids(classifier, TEXTS)]
+    with torch.autocast(where.type, torch.bfloat16):
         logits = layer(*inputs)
     logits.sum().backward()
     assert logits.dtype == torch.bfloat16

@@ -8,10 +8,8 @@ import functools
 import os
 import threading
 import time
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
-
-Value = TypeVar("Value")
 
 _registry_lock = threading.RLock()
 _locks: WeakSet[Any] = WeakSet()
@@ -30,15 +28,15 @@ def fork_safe_lock(lock: Any = None) -> Any:
 import_lock = fork_safe_lock()
 
 
-class cached_property(functools.cached_property[Value]):
-    """functools' property, which has a lock of its own in Python 3.11, computed under a fork-safe one."""
+class cached_property[Value](functools.cached_property[Value]):
+    """functools' property under a fork-safe lock, so that threads compute it once."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         super().__set_name__(owner, name)
-        self.lock = fork_safe_lock()
+        self._lock = fork_safe_lock()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        with self.lock:
+        with self._lock:
             return super().__get__(instance, owner)
 
 

@@ -9,13 +9,11 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 
 from textcnn.errors import TextCNNError
-
-Item = TypeVar("Item")
 
 IN_MEMORY = 1 << 27  # bytes
 
@@ -74,7 +72,7 @@ def release() -> None:
             mapped.madvise(mmap.MADV_DONTNEED)
 
 
-def releasing(items: Iterable[Item], every: int = 1) -> Iterator[Item]:
+def releasing[Item](items: Iterable[Item], every: int = 1) -> Iterator[Item]:
     """The items, with a `release` after every so many, and after the last."""
     for number, item in enumerate(items, 1):
         yield item

@@ -9,13 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count, islice
 from numbers import Integral
-from typing import TypeVar
 
 from textcnn._utils.locks import import_lock
 from textcnn.errors import TextCNNError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _pool: ThreadPoolExecutor
 _blas_lock: threading.Lock
@@ -61,7 +57,7 @@ def share(work: Callable[[int], None], threads: int) -> None:
                 helper.result()
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None,
     sink: Callable[[Result], object] | None = None,
 ) -> list[Result]:  # fmt: skip

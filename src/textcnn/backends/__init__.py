@@ -40,13 +40,13 @@ class Examples:
     def targets(self) -> Distributions:
         return Distributions.certain(self.labels) if self.shares is None else Distributions(self.labels, self.shares)
 
-    def take(self, rows: np.ndarray) -> "Examples":
+    def take(self, rows: np.ndarray) -> Examples:
         shares = None if self.shares is None else self.shares[self.labels.places(rows)]
         tokens, labels = self.tokens.take(rows), self.labels.take(rows)
         return replace(self, tokens=tokens, labels=labels, row_weights=self.row_weights[rows], shares=shares)
 
     @staticmethod
-    def join(parts: Sequence["Examples"]) -> "Examples":
+    def join(parts: Sequence[Examples]) -> Examples:
         if len(parts) == 1:
             return parts[0]
         tokens, targets = Ragged.join([part.tokens for part in parts]), Distributions.join([p.targets for p in parts])
@@ -135,7 +135,7 @@ def check_device(device: str) -> None:
     _torch_device(device)
 
 
-def _torch_device(device: str) -> "TorchDevice | None":
+def _torch_device(device: str) -> TorchDevice | None:
     """None for the Numba backend, which leaves PyTorch unimported."""
     if device == "cpu":
         return None

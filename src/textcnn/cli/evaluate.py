@@ -88,7 +88,7 @@ def _check_report(path: str, inputs: list[str]) -> None:
     check_writable(path)
 
 
-def _texts_for(other: "Model", rows: "Labelled", reading: Reading) -> "pa.LargeStringArray":
+def _texts_for(other: Model, rows: Labelled, reading: Reading) -> pa.LargeStringArray:
     """A model that was trained on other text columns reads those, if the data has them."""
     from textcnn.data.frames import texts_as_in_training
     from textcnn.data.names import listing

@@ -35,7 +35,7 @@ def explain(
     print_table(["phrase", "pushes", "weight"], ([*words, found.signed(weight)] for *words, weight in terms), left=2)
 
 
-def _print_coloured(found: "Explanation") -> None:
+def _print_coloured(found: Explanation) -> None:
     """Black on tints of white, which reads the same on dark and light terminals."""
     from rich.color import Color
     from rich.console import Console

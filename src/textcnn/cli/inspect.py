@@ -74,7 +74,7 @@ def inspect(
         print_table(["score" if facts["regression"] else "label", "phrases (texts)"], lines, left=2)
 
 
-def _facts(model: "Model", path: Path) -> dict[str, Any]:
+def _facts(model: Model, path: Path) -> dict[str, Any]:
     """These keys are part of the interface, whatever the code calls the same things."""
     from textcnn.heads import Score, Sigmoid, Softmax
 

@@ -94,7 +94,7 @@ def paper(
     say(f"Took {time.monotonic() - began:,.0f} s.")
 
 
-def _show(table: "Table", form: Format) -> None:
+def _show(table: Table, form: Format) -> None:
     if form is Format.terminal:
         print(table.title)
         print_table(table.header, table.rows, table.left)

@@ -57,7 +57,7 @@ def predict(
     names = strings(known_labels(model.labels) or ())
     _check_filter(model, score, min_score)
 
-    def label(rows: "Rows") -> "Results":
+    def label(rows: Rows) -> Results:
         decisions = model.decide(rows.texts, top_k, min_confidence, machine.threads, machine.device, score=score)
         read = len(rows.texts)
         if min_score is not None:
@@ -83,7 +83,7 @@ def predict(
         say(f"Bad rows set aside: {bad:,}, in {bad_path}" if bad else "No row was bad.")
 
 
-def _check_filter(model: "Model", score: str | None, min_score: float | None) -> None:
+def _check_filter(model: Model, score: str | None, min_score: float | None) -> None:
     classes = known_labels(model.labels)
     if classes is None and score is not None:
         raise TextCNNError("This model predicts a value, so it has no class for --score. Give --min-score alone.")
@@ -101,11 +101,11 @@ def _check_filter(model: "Model", score: str | None, min_score: float | None) ->
 class _Job:
     """Each method gives the rows read, kept and bad, and where the bad ones are."""
 
-    model: "Model"
+    model: Model
     model_path: str
     sources: list[str]
     reading: Reading
-    label: Callable[["Rows"], "Results"]
+    label: Callable[[Rows], Results]
     verbatim: bool
     skip_bad_rows: bool
     threads: int | None
@@ -118,7 +118,7 @@ class _Job:
         read = kept = 0
         bad_path = unused_name(Path("bad-rows.txt" if path in (None, "-") else f"{path}.bad-rows.txt"), "new")
 
-        def write(results: "Results") -> None:
+        def write(results: Results) -> None:
             nonlocal read, kept
             rows, columns, count = results
             out.write(rows.table, columns, rows.steady)
@@ -150,7 +150,7 @@ class _Job:
         return read, kept, bad, folder.path / BAD_ROWS
 
 
-def _phrases(model: "Model", texts: "pa.Array", decisions: "Decisions") -> "pa.Array":
+def _phrases(model: Model, texts: pa.Array, decisions: Decisions) -> pa.Array:
     import numpy as np
 
     from textcnn.data.arrays import from_numpy, strings

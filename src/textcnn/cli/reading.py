@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from textcnn.model import Model
     from textcnn.targets import Labels, Targets
 
-Result = TypeVar("Result")
 
 _CLASSES_SHOWN = 12
 
@@ -42,7 +41,7 @@ class Reading:
     ] = False
 
     @property
-    def options(self) -> "ReadOptions":
+    def options(self) -> ReadOptions:
         from textcnn.data import ReadOptions
 
         text, label = tuple(self.text or ()), tuple(self.label or ())
@@ -50,9 +49,9 @@ class Reading:
 
 
 def labelled_for(
-    sources: list[str], reading: Reading, labels: "Labels", columns: dict[str, Any], reserved: tuple[str, ...] = (),
+    sources: list[str], reading: Reading, labels: Labels, columns: dict[str, Any], reserved: tuple[str, ...] = (),
     **keep: bool,
-) -> tuple["Labelled", "Targets"]:  # fmt: skip
+) -> tuple[Labelled, Targets]:  # fmt: skip
     """Labelled rows to set against known classes. Any other classes follow those. `keep` is for `read_labelled`."""
     from textcnn.data import read_labelled
     from textcnn.targets import as_targets
@@ -64,12 +63,12 @@ def labelled_for(
     return data, as_targets(data.labels, labels.as_text)
 
 
-def known_labels(labels: "Labels") -> tuple[str, ...] | None:
+def known_labels(labels: Labels) -> tuple[str, ...] | None:
     """The classes as a file spells them; None for a model of scores."""
     return None if labels.classes is None else labels.as_text.names
 
 
-def show_classes(data: "Labelled") -> None:
+def show_classes(data: Labelled) -> None:
     """Say how many rows were read, and how many each class has."""
     import numpy as np
     import pyarrow as pa
@@ -95,7 +94,7 @@ def show_classes(data: "Labelled") -> None:
     say(f"{read}. {len(counts):,} {'class' if len(counts) == 1 else 'classes'}{kind}: {', '.join(shown)}.{rest}")
 
 
-def rows_for(sources: list[str] | None, reading: Reading, model: "Model", **how: Any) -> Iterator["Rows"]:
+def rows_for(sources: list[str] | None, reading: Reading, model: Model, **how: Any) -> Iterator[Rows]:
     """`how` is for `read_rows`."""
     from textcnn.data import read_rows
 
@@ -104,8 +103,8 @@ def rows_for(sources: list[str] | None, reading: Reading, model: "Model", **how:
     return read_rows(sources or ["-"], reading.options, model.record.columns or None, known_labels(model.labels), **how)
 
 
-def for_all_rows(
-    sources: list[str] | None, batches: Iterator["Rows"], function: Callable[["Rows"], Result],
+def for_all_rows[Result](
+    sources: list[str] | None, batches: Iterator[Rows], function: Callable[[Rows], Result],
     sink: Callable[[Result], None], threads: int | None,
 ) -> None:  # fmt: skip
     """`sink(function(rows))` for each batch of the sources, in order."""

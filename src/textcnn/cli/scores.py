@@ -31,7 +31,7 @@ class Breakdown:
     def columns(self) -> tuple[str, ...]:
         return () if self.by is None else (self.by,)
 
-    def prepare(self, data: "Labelled", regression: bool) -> "pa.DictionaryArray | None":
+    def prepare(self, data: Labelled, regression: bool) -> pa.DictionaryArray | None:
         """Each row's slice. Mistakes in the options show here, before any long work."""
         from textcnn.evaluation.slices import slices_of
 
@@ -41,7 +41,7 @@ class Breakdown:
             raise TextCNNError("--min-confidence must be a number from 0 to 1.")
         return None if self.by is None else slices_of(data.column(self.by), self.by)
 
-    def scores(self, outcomes: "Judged", slices: "pa.DictionaryArray | None") -> dict[str, Any]:
+    def scores(self, outcomes: Judged, slices: pa.DictionaryArray | None) -> dict[str, Any]:
         from textcnn.evaluation.outcomes import Outcomes
         from textcnn.evaluation.slices import slice_scores
         from textcnn.evaluation.thresholds import policy, policy_by_class

@@ -50,7 +50,7 @@ def suggest(
     # A name may be that of a column still to be added, so the reader is told of positions only.
     reading = replace(reading, label=[name for name in reading.label or () if name.isdecimal()])
 
-    def scored(rows: "Rows") -> tuple["Rows", "np.ndarray", "np.ndarray"]:
+    def scored(rows: Rows) -> tuple[Rows, np.ndarray, np.ndarray]:
         return rows, doubts(model, rows.texts, machine.threads, machine.device), _has_label(rows.table, label_names)
 
     with open_output(output, [model_path, *data, *(labelled or [])], verbatim) as out:
@@ -79,17 +79,17 @@ class _Shortlist:
 
     count: int
     excluded: set[int] = field(default_factory=set)
-    parts: list[tuple["pa.Table", "pa.Array", "np.ndarray"]] = field(default_factory=list)
+    parts: list[tuple[pa.Table, pa.Array, np.ndarray]] = field(default_factory=list)
 
-    def exclude(self, texts: "pa.Array") -> None:
+    def exclude(self, texts: pa.Array) -> None:
         self.excluded.update(_keys(texts))
 
-    def add(self, rows: "Rows", doubt: "np.ndarray", has_label: "np.ndarray") -> None:
+    def add(self, rows: Rows, doubt: np.ndarray, has_label: np.ndarray) -> None:
         self.exclude(rows.texts.filter(has_label))
         self.parts.append((rows.table, rows.texts, doubt))
         self.parts = [self.result()]
 
-    def result(self) -> tuple["pa.Table", "pa.Array", "np.ndarray"]:
+    def result(self) -> tuple[pa.Table, pa.Array, np.ndarray]:
         import numpy as np
         import pyarrow as pa
 
@@ -105,12 +105,12 @@ class _Shortlist:
         return pa.Table.from_batches(batches, schema).take(kept), texts.take(kept), doubt[kept]
 
 
-def _keys(texts: "pa.Array") -> list[int]:
+def _keys(texts: pa.Array) -> list[int]:
     """The same for texts that differ only in case and spacing."""
     return [hash(" ".join(text.casefold().split())) for text in texts.to_pylist()]
 
 
-def _label_names(model: "Model", reading: Reading) -> list[str]:
+def _label_names(model: Model, reading: Reading) -> list[str]:
     """As in the model's training file, so that the same options read both files."""
     from textcnn.data.options import SavedLayout
 
@@ -118,13 +118,13 @@ def _label_names(model: "Model", reading: Reading) -> list[str]:
     return [*(reading.label or (saved.labels if saved.layout == "header" else ()))] or ["label"]
 
 
-def _label_columns(table: "pa.Table", names: list[str]) -> list[int]:
+def _label_columns(table: pa.Table, names: list[str]) -> list[int]:
     from textcnn.data.paths import position
 
     return [index for name in names if (index := position(name, table.column_names)) is not None]
 
 
-def _has_label(table: "pa.Table", names: list[str]) -> "np.ndarray":
+def _has_label(table: pa.Table, names: list[str]) -> np.ndarray:
     import numpy as np
     import pyarrow.compute as pc
 
@@ -136,7 +136,7 @@ def _has_label(table: "pa.Table", names: list[str]) -> "np.ndarray":
     return filled
 
 
-def _check_not_filled_in(output: str | None, model: "Model", names: list[str]) -> None:
+def _check_not_filled_in(output: str | None, model: Model, names: list[str]) -> None:
     """Repeating the last command must not cost the user an afternoon's labelling."""
     if not (output and Path(output).is_file() and Path(output).stat().st_size):
         return

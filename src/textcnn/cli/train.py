@@ -64,7 +64,7 @@ def train(
         dev_data = labelled_for(dev, reading, labels, columns)[0]
         dev_rows = training_rows(dev_data.texts, dev_data.labels, labels, class_weight=training.class_weight)
 
-    def save(model: "Model", path: str) -> None:
+    def save(model: Model, path: str) -> None:
         # A model from Python keeps its own labels, such as integers, which the file could only spell.
         names = (*start.labels.names, *labels.names[len(start.labels) :]) if start else labels.names
         save_model(

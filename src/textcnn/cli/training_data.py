@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
 
 def read_training_data(
-    data: list[str], reading: Reading, training: Training, job: "Job", start: "Model | None" = None,
+    data: list[str], reading: Reading, training: Training, job: Job, start: Model | None = None,
     *, group: str | None = None, reserved: tuple[str, ...] = (), table: bool = False,
-) -> tuple["Labelled", "TrainingRows", "Settings"]:  # fmt: skip
+) -> tuple[Labelled, TrainingRows, Settings]:  # fmt: skip
     """`group` is the column whose rows stay together. It and the `reserved` columns are never the text or the label."""
     from textcnn.training.dataset import training_rows
     from textcnn.training.distillation import with_teaching
@@ -59,7 +59,7 @@ def read_training_data(
     return labelled, rows, settings
 
 
-def _read_labelled(data: list[str], options: "ReadOptions", **keep: bool) -> "Labelled":
+def _read_labelled(data: list[str], options: ReadOptions, **keep: bool) -> Labelled:
     """A file of class names has no column of the user's texts, so --text then names the unlabelled rows' column."""
     from textcnn.data import read_labelled
 
@@ -74,7 +74,7 @@ def _read_labelled(data: list[str], options: "ReadOptions", **keep: bool) -> "La
         raise
 
 
-def _unlabelled_texts(labelled: "Labelled", reading: Reading, training: Training, seed: int) -> "pa.Array | None":
+def _unlabelled_texts(labelled: Labelled, reading: Reading, training: Training, seed: int) -> pa.Array | None:
     """Those of --unlabelled, and the labelled files' rows with a blank label."""
     import pyarrow as pa
 
@@ -96,7 +96,7 @@ def _unlabelled_texts(labelled: "Labelled", reading: Reading, training: Training
     return pa.concat_arrays(parts) if parts else None
 
 
-def _batches(source: str, reading: Reading, columns: dict[str, Any]) -> Iterator["Rows"]:
+def _batches(source: str, reading: Reading, columns: dict[str, Any]) -> Iterator[Rows]:
     """From the labelled file's text columns; or, if it has none such, as `predict` would read it with no model."""
     from textcnn.data import ReadOptions, read_rows
 

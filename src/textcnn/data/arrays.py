@@ -73,7 +73,7 @@ def typed_column(cells: Sequence[Any], otherwise: pa.DataType = JSON) -> pa.Arra
     if kinds <= {int, float} or (len(kinds) == 1 and not kinds & {list, dict, CellError}):
         try:
             return pa.array(cells, TEXT if kinds == {str} else None, from_pandas=True)
-        except (pa.ArrowInvalid, OverflowError, UnicodeEncodeError):
+        except pa.ArrowInvalid, OverflowError, UnicodeEncodeError:
             pass  # A number too long for 64 bits, or half a character.
     return mixed_column(cells) if otherwise == MIXED else json_column(cells)
 
@@ -81,7 +81,7 @@ def typed_column(cells: Sequence[Any], otherwise: pa.DataType = JSON) -> pa.Arra
 def values(column: pa.Array) -> list[Any]:
     """The cells as Python values. NaN is a missing value, and times finer than Python's microseconds are text."""
     if column.type == MIXED:
-        return list(map(parse_cell, *(part.to_pylist() for part in column.flatten())))
+        return list(map(parse_cell, *(part.to_pylist() for part in column.flatten()), strict=True))
     if column.type == pa.float32():
         column = column.cast(TEXT).cast(pa.float64())  # 0.98, not 0.9800000190734863.
     if (coarse := _without_nanoseconds(column.type, False)) != column.type:
@@ -129,7 +129,7 @@ def as_text(column: pa.Array) -> pa.Array:
         return strings([cell_text(cell) for cell in values(column)])
     try:
         text = _time_text(column) if pa.types.is_temporal(column.type) else column.cast(TEXT)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Bytes that are not text.
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:  # Bytes that are not text.
         return strings([cell_text(cell) for cell in values(column)])
     if pa.types.is_floating(column.type):
         text = pc.if_else(pc.is_nan(column), scalar(""), text)

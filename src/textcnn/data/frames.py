@@ -64,6 +64,6 @@ def _as_strings(column: Any) -> pa.Array:
         array = pa.chunked_array(
             [column.to_arrow() if hasattr(column, "to_arrow") else pa.array(column, from_pandas=True)]
         )
-    except (pa.ArrowException, UnicodeError):  # Strings beside numbers.
+    except pa.ArrowException, UnicodeError:  # Strings beside numbers.
         array = pa.chunked_array([[None if cell is None or cell != cell else str(cell) for cell in column]])
     return as_text(array.combine_chunks())

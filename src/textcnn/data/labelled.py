@@ -114,7 +114,7 @@ def read_labelled(
         labels,
         asdict(replace(layout, multi_label=multi_label)),
         np.flatnonzero(keep) + 1,
-        taken(texts, np.flatnonzero(blank)) if blank.any() else texts[:0],
+        taken(texts, np.flatnonzero(blank)),
         len(cells) - int(keep.sum()),
         order,
         own,

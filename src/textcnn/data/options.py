@@ -50,7 +50,7 @@ class SavedLayout:
         return _as_tuple(self.label)
 
     @classmethod
-    def load(cls, stored: Any) -> "SavedLayout":
+    def load(cls, stored: Any) -> SavedLayout:
         """Check and adopt what a model file holds."""
         if stored is None:
             return cls()

@@ -86,7 +86,7 @@ def _follow(value: Any, steps: list[str]) -> Any:
     if isinstance(value, str) and value.startswith(("{", "[")):  # JSON in a cell of a spreadsheet.
         try:
             value = json.loads(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
     if isinstance(value, list) and steps[0] == "*":  # Every item's value, in one flat list.
         found = [_follow(item, steps[1:]) for item in value]

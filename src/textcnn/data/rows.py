@@ -29,7 +29,7 @@ class Rows:
     steady: bool = False  # Whether all batches are sure to have the same columns and types.
     storage: Storage = field(default_factory=Storage)
 
-    def slice(self, start: int, length: int) -> "Rows":
+    def slice(self, start: int, length: int) -> Rows:
         return replace(self, table=self.table.slice(start, length), texts=self.texts.slice(start, length))
 
 

@@ -51,7 +51,7 @@ def undecodable(encoding: str) -> str:
     return f"some bytes are not valid {encoding}. Mend the line, or name the file's encoding, as in --encoding cp1252."
 
 
-def peek(blocks: Iterator[AnyStr], empty: AnyStr) -> tuple[AnyStr, Iterator[AnyStr]]:
+def peek[AnyStr: (bytes, str)](blocks: Iterator[AnyStr], empty: AnyStr) -> tuple[AnyStr, Iterator[AnyStr]]:
     """The first block, and all the blocks."""
     first = next(blocks, empty)
     return first, chain([first] if first else [], blocks)

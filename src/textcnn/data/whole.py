@@ -1,11 +1,11 @@
 """A source read to its end. Past what is held in memory, its rows wait on disk until the columns are chosen."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textcnn._utils.locks import cached_property
 from textcnn._utils.spill import Spill, is_large, releasing
 from textcnn.data.arrays import TEXT, concatenated, conformed, merged_schema, nonblank, scalar
 from textcnn.data.sheet import Sheet

@@ -125,7 +125,7 @@ def _features(g: _Graph, model: Model, digits: str, lengths: str, starts: str, g
     slots_by_tap = g.Split(
         g.GatherElements(slots, g.Flatten(places), axis=1), axis=1, outputs=len(taps), num_outputs=len(taps)
     )
-    rows = map(g.Gather, tables, slots_by_tap)  # Each (batch, windows, filters).
+    rows = map(g.Gather, tables, slots_by_tap, strict=True)  # Each (batch, windows, filters).
     pooled = [g.ReduceMax(reduce(g.Add, islice(rows, size)), [1], keepdims=0) for size in weights.widths]
     return getattr(g, _ACTIVATIONS[weights.activation])(g.Add(g.Concat(*pooled, axis=1), weights.filter_bias))
 

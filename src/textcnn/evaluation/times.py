@@ -59,7 +59,7 @@ def _seconds(cell: str, day_first: bool) -> float:
         day_first = day_first and bool(_DAY_AND_MONTH.match(cell))
         try:
             moment = parser.parse(cell, default=_DEFAULTS[0], dayfirst=day_first)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return np.nan
         if moment.year == _DEFAULTS[0].year != parser.parse(cell, default=_DEFAULTS[1], dayfirst=day_first).year:
             return np.nan

@@ -98,7 +98,7 @@ class Explanation:
             held = slice(number[span.start], number[span.end])
             weights[held] += span.weight * solid[held] / max(1, solid[held].sum())
         shades = np.round(0.7 * np.abs(weights) / np.abs(weights).max(initial=1e-9), 2)
-        return list(map(Piece, texts, weights.tolist(), shades.tolist()))
+        return list(map(Piece, texts, weights.tolist(), shades.tolist(), strict=True))
 
     def marked(self) -> str:
         """The text as HTML, with its pieces coloured."""

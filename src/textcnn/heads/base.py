@@ -35,13 +35,13 @@ class Decisions:
     score: np.ndarray | None = None  # float32 (texts,): the probability of a chosen class; NaN if the text is empty.
 
     @classmethod
-    def join(cls, parts: list["Decisions"]) -> "Decisions":
+    def join(cls, parts: list[Decisions]) -> Decisions:
         if len(parts) == 1:
             return parts[0]
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(None if column[0] is None else np.concatenate(column) for column in columns))  # type: ignore[arg-type]
 
-    def take(self, rows: np.ndarray) -> "Decisions":
+    def take(self, rows: np.ndarray) -> Decisions:
         return Decisions(*(None if array is None else array[rows] for array in vars(self).values()))  # type: ignore[arg-type]
 
 

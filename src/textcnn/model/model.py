@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,6 @@ from textcnn.text.tokenizer import Tokenizer
 from textcnn.weights import Weights
 
 logger = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -177,7 +176,9 @@ class Model:
     ) -> Decisions:
         return self.head.decisions(probabilities, tokens, top_k, min_confidence)
 
-    def map_tokens(self, function: Callable[[Ragged], Result], texts: Any, n_jobs: int | None = None) -> list[Result]:
+    def map_tokens[Result](
+        self, function: Callable[[Ragged], Result], texts: Any, n_jobs: int | None = None
+    ) -> list[Result]:
         """`function` of the tokens of each block of texts, in order."""
         cuts: list[int] = []
 

@@ -33,7 +33,7 @@ class Record:
         return {key: values[name] for key, (name, _) in _KEYS.items()}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Record":
+    def from_json(cls, saved: dict[str, Any]) -> Record:
         """A key that an older format lacks keeps its default."""
         return cls(**{name: read(saved[key]) for key, (name, read) in _KEYS.items() if saved.get(key) is not None})
 

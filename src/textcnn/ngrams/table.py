@@ -33,7 +33,7 @@ class Ngrams:
         if (np.diff(self.keys, prepend=0) <= 0).any() or not np.isfinite(self.scale):
             raise ValueError("The n-grams' keys must be positive and rise, and their scale must be finite.")
 
-    def times(self, factor: float) -> "Ngrams":
+    def times(self, factor: float) -> Ngrams:
         return replace(self, scale=self.scale * factor)
 
     def padded(self) -> tuple[np.ndarray, np.ndarray]:

@@ -85,7 +85,7 @@ def _load(path: Path) -> tuple[Vectors, set[str]]:
     """The vectors that were found, and all the words that were sought."""
     try:
         arrays = load_file(path)
-    except (FileNotFoundError, SafetensorError):
+    except FileNotFoundError, SafetensorError:
         return {}, set()
     found, sought = (arrays[name].tobytes().decode().split() for name in ("found", "sought"))
     return dict(zip(found, arrays["vectors"], strict=True)), set(sought)

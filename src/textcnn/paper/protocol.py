@@ -30,7 +30,7 @@ class Task:
     spread: float
 
     @classmethod
-    def of(cls, corpus: Corpus, pretrained: Vectors | None, source: str) -> "Task":
+    def of(cls, corpus: Corpus, pretrained: Vectors | None, source: str) -> Task:
         settings = PRESETS["paper"]
         if pretrained is None:
             return cls(corpus, np.zeros(0, np.int64), np.zeros((0, settings.embedding_dim), np.float16), SPREAD)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,6 @@ from textcnn._utils.locks import import_lock
 from textcnn._utils.spill import Spill, in_chunks, is_large, releasing
 from textcnn._utils.threads import map_in_threads, thread_count
 from textcnn.errors import TextCNNError
-
-Result = TypeVar("Result")
 
 MAX_TEXT_BYTES = 10_000_000
 # Texts are handled in blocks. Each step's tables push the last one's out of the cache, so large blocks are faster.
@@ -32,7 +30,7 @@ def as_texts(texts: Any, first_row: int = 0) -> pa.LargeStringArray:
         try:
             with import_lock:  # The first call imports pandas, and a child forked in the middle of that would hang.
                 texts = pa.array(texts, pa.large_string(), from_pandas=True)
-        except (pa.ArrowException, UnicodeError):
+        except pa.ArrowException, UnicodeError:
             texts = pa.array([_repaired(text, row) for row, text in enumerate(texts, first_row)], pa.large_string())
     return texts.fill_null("") if texts.null_count else texts
 
@@ -103,9 +101,14 @@ def each_block(texts: pa.LargeStringArray) -> Iterator[pa.LargeStringArray]:
 
 def taken(texts: pa.LargeStringArray, rows: np.ndarray) -> pa.LargeStringArray:
     """`texts.take(rows)`, for texts that may be mapped from disk."""
+
+    def take(rows: np.ndarray) -> pa.LargeStringArray:  # PyArrow would import pandas to convert a NumPy array.
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(rows, np.int64))]
+        return texts.take(pa.Array.from_buffers(pa.int64(), len(rows), buffers))
+
     if not is_large(texts.get_total_buffer_size()):
-        return texts.take(rows)
-    return TextStore(texts.take(chunk) for chunk in releasing(in_chunks(rows))).array()
+        return take(rows)
+    return TextStore(map(take, releasing(in_chunks(rows)))).array()
 
 
 class TextStore:
@@ -127,7 +130,7 @@ class TextStore:
         return pa.LargeStringArray.from_buffers(self._ends.size // 8 - 1, *buffers)
 
 
-def map_blocks(
+def map_blocks[Result](
     function: Callable[[pa.LargeStringArray], Result], texts: Any, n_jobs: int | None, row_bytes: int
 ) -> list[Result]:
     """`function` of each block of the texts, in order. Each row counts `row_bytes` towards its block's size.

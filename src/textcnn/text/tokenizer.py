@@ -52,7 +52,7 @@ class Tokenizer:
             self.encode_block = lambda texts: Ragged.from_lists([encode(text).ids for text in texts.to_pylist()])
 
     @classmethod
-    def from_spec(cls, spec: Spec) -> "Tokenizer":
+    def from_spec(cls, spec: Spec) -> Tokenizer:
         return cls(json.dumps(spec, ensure_ascii=False, separators=(",", ":")), spec)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -44,7 +44,7 @@ class HeldOut:
     weights: np.ndarray  # float32 (rows,)
 
     @classmethod
-    def of(cls, model: Model, rows: TrainingRows, job: Job) -> "HeldOut":
+    def of(cls, model: Model, rows: TrainingRows, job: Job) -> HeldOut:
         def parts(tokens: Ragged) -> tuple[np.ndarray, np.ndarray]:
             logits = model.scorer(job.device).logits(tokens)
             return logits, model.add_ngram_scores(np.zeros_like(logits), tokens)
@@ -53,7 +53,7 @@ class HeldOut:
         return cls(logits, scores, rows.targets, rows.weights)
 
     @classmethod
-    def join(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+    def join(cls, parts: Sequence[HeldOut]) -> HeldOut:
         logits, scores, weights = (
             np.concatenate([getattr(part, name) for part in parts]) for name in ("logits", "ngram_scores", "weights")
         )
@@ -175,11 +175,11 @@ def thresholds_for(probabilities: np.ndarray, truth: Ragged) -> np.ndarray:
     common = _middle_of_best(
         hits.sum(axis=1, keepdims=True) / np.maximum(chosen.sum(axis=1, keepdims=True) + rows.sum(), 1)
     )
-    common = _drawn_towards(0.5, common, rows.sum())
+    common = _drawn_towards(0.5, common, len(truth.ids))
     return _drawn_towards(common, _middle_of_best(hits / np.maximum(chosen + rows, 1)), rows).astype(np.float32)
 
 
-def _drawn_towards(usual: np.ndarray | float, best: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _drawn_towards(usual: np.ndarray | float, best: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
     trust = rows / (rows + _TRUST)
     return best**trust * usual ** (1 - trust)
 

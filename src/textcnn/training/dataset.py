@@ -34,13 +34,13 @@ class TrainingRows:
         """(rows,): a number for each row, which its copies and parts share."""
         return duplicate_groups(self.texts) if self.sources is None else self.sources
 
-    def take(self, rows: np.ndarray) -> "TrainingRows":
+    def take(self, rows: np.ndarray) -> TrainingRows:
         groups, sources = (None if each is None else each[rows] for each in (self.groups, self.sources))
         texts, targets = taken(self.texts, rows), self.targets.take(rows)
         return replace(self, texts=texts, targets=targets, weights=self.weights[rows], groups=groups, sources=sources)
 
     @classmethod
-    def join(cls, parts: Sequence["TrainingRows"], sources: np.ndarray | None = None) -> "TrainingRows":
+    def join(cls, parts: Sequence[TrainingRows], sources: np.ndarray | None = None) -> TrainingRows:
         """Labelled rows only, with no groups."""
         texts, targets = pa.concat_arrays([part.texts for part in parts]), Targets.join([p.targets for p in parts])
         weights = np.concatenate([part.weights for part in parts])

@@ -79,4 +79,4 @@ def _unreadable_shares(tokenizer: Tokenizer, scripts: np.ndarray, rng: np.random
         texts.append("".join(characters))
     typed = np.bincount(tokenizer.encode(pa.array(texts, pa.large_string()), 1).ids, minlength=tokenizer.size)
     sizes = np.bincount(scripts)
-    return (typed / max(typed.sum(), 1) + 1 / (sizes[scripts] * np.count_nonzero(sizes))) / 2
+    return (typed / max(int(typed.sum()), 1) + 1 / (sizes[scripts] * np.count_nonzero(sizes))) / 2

@@ -135,7 +135,7 @@ def train_model(
         initial.origins_after(weights, outcomes[-1].tokens),
         familiarity=initial.familiarity_after(familiarity, len(rows)),
     )  # fmt: skip
-    held_out = HeldOut.join(list(map(_held_out, checked, outcomes, tables))) if checked else None
+    held_out = HeldOut.join(list(map(_held_out, checked, outcomes, tables, strict=False))) if checked else None
     return Trained(model, held_out, initial.calibration, initial.min_dev_rows, interrupted)
 
 

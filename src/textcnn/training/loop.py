@@ -37,7 +37,7 @@ class Job:
     progress: Callable[[float], None] = lambda share: None
     quiet: bool = False
 
-    def part(self, start: float, end: float) -> "Job":
+    def part(self, start: float, end: float) -> Job:
         """For the work between two shares of the whole."""
         return replace(self, progress=lambda share: self.progress(start + share * (end - start)))
 

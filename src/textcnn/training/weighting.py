@@ -91,7 +91,7 @@ def _checked(given: Any, count: int, name: str) -> np.ndarray:
     """Scaled so that the largest is 1."""
     try:
         weights = np.asarray(given, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         weights = np.array(np.nan)
     if weights.shape != (count,) or not np.isfinite(weights).all() or (weights < 0).any():
         raise TextCNNError(f"{name} must hold a finite number, 0 or more, for each {name.split('_')[0]}.")

@@ -62,7 +62,7 @@ class Batcher:
         kept = (draws >= int(self._settings.dropout * 2**32)).float()
         shares = self._row_weights[rows] / (len(order) - step * size).clamp(max=size)
         by_text = (each.split(size) for each in (kept, self._targets(order, rows), shares[:, None]))
-        return list(map(Batch, *self._laid_out(order, rows, draw(seed, 2 * text)), *by_text))
+        return list(map(Batch, *self._laid_out(order, rows, draw(seed, 2 * text)), *by_text, strict=True))
 
     def _laid_out(self, order: np.ndarray, rows: Tensor, keys: Tensor) -> tuple[list[Tensor], ...]:
         """Each batch's tokens, slots, texts and missing windows. `keys` decide each text's token dropout."""

@@ -104,7 +104,7 @@ class Column:
     def suggests(self, vocabulary: frozenset[str]) -> bool:
         return suggests(self.own_name, vocabulary)
 
-    def rivals(self, other: "Column") -> bool:
+    def rivals(self, other: Column) -> bool:
         """Whether this gives other's classes to other rows, as a correction does, or is another item of its list."""
         if not (self.is_wordy and other.is_wordy) or self.rows == other.rows:
             return False
@@ -113,7 +113,7 @@ class Column:
         classes = set(other.cells) - {"true", "false", "yes", "no", "y", "n"}
         return 2 * sum(map(classes.__contains__, self.cells)) > len(self.cells)
 
-    def repeats(self, other: "Column") -> bool:
+    def repeats(self, other: Column) -> bool:
         """Whether both columns sort the rows into the same groups, as a class's name and its number do."""
         return len(set(zip(self.rows, other.rows, strict=True))) == len(set(self.rows)) == len(set(other.rows))
 

@@ -87,13 +87,13 @@ def _parsed(text: str) -> Any:
         return text
     try:
         return json.loads(cell)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     try:
         if _QUOTED_LIST.fullmatch(cell):  # NumPy writes no commas, which Python would read as one string.
             return [ast.literal_eval(match[0]) for match in _QUOTED.finditer(cell)]
         return found if cell.startswith("{") and isinstance(found := ast.literal_eval(cell), dict) else text
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
         return text
 
 

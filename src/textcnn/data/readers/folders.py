@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path, PurePath
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -28,7 +27,6 @@ from textcnn.errors import TextCNNError
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 
 BAD_ROWS = "_bad_rows"  # In a folder of results, the rows that were set aside.
 
@@ -60,13 +58,13 @@ def _is_hidden(entry: Path) -> bool:
     return entry.name.startswith(".") or entry.name == BAD_ROWS
 
 
-def without_documentation(files: list[Item], name_of: Callable[[Item], str], holder: str) -> list[Item]:
+def without_documentation[Item](files: list[Item], name_of: Callable[[Item], str], holder: str) -> list[Item]:
     return _kept(
         files, lambda file: not _DOCUMENTATION.fullmatch(PurePath(name_of(file)).name), name_of, holder, "not data"
     )
 
 
-def _kept(
+def _kept[Item](
     files: list[Item], keep: Callable[[Item], bool], name_of: Callable[[Item], str], holder: str, why: str
 ) -> list[Item]:
     wanted = list(map(keep, files))

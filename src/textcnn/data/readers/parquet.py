@@ -79,5 +79,5 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
 
     try:
         return dict(search([], json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]))
-    except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
+    except LookupError, ValueError, TypeError, AttributeError, RecursionError:
         return {}

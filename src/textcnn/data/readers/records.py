@@ -131,7 +131,7 @@ class _Lines:
             parsed = list(map(_decode, texts))
             records = [record for record, _ in parsed]
             regular = [end for _, end in parsed] == list(map(len, texts)) and set(map(type, records)) <= {dict}
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             regular = False
         if not regular or _too_deep(records) or not streams.is_utf8(block):
             found = [pair for number, line in enumerate(lines, self.line + 1) for pair in self._records(line, number)]

@@ -174,7 +174,7 @@ def _sheet_titles(archive: zipfile.ZipFile) -> tuple[dict[str, str], bool]:
         book, links = (
             ElementTree.fromstring(archive.read(f"xl/{part}")) for part in ("workbook.xml", "_rels/workbook.xml.rels")
         )
-    except (KeyError, ElementTree.ParseError):  # Not an .xlsx file, or one that Calamine will refuse.
+    except KeyError, ElementTree.ParseError:  # Not an .xlsx file, or one that Calamine will refuse.
         return {}, False
     files = {link.get("Id"): link.get("Target", "").rpartition("/")[2] for link in links}
     titles = {

@@ -92,7 +92,7 @@ def check_not_input(path: str, sources: Sequence[str]) -> None:
         if source == "-":
             try:
                 same = os.path.samestat(target.stat(), os.fstat(sys.stdin.fileno()))
-            except (OSError, ValueError, AttributeError):  # Standard input is closed, or not a file.
+            except OSError, ValueError, AttributeError:  # Standard input is closed, or not a file.
                 same = False
         else:
             same = Path(source).exists() and any(map(Path(source).samefile, [target, *target.resolve().parents]))
@@ -227,6 +227,6 @@ class _File:
         self.append = self.writer.enter_context(open_format(self.target, plan))
 
     def _append(self, parts: Sequence[pa.RecordBatch]) -> None:
-        own, added = map(conformed, parts, self.merged)
+        own, added = map(conformed, parts, self.merged, strict=True)
         self.append(pa.RecordBatch.from_arrays(own.columns + added.columns, schema=self.schema))
         self.written += 1

@@ -43,7 +43,7 @@ def checked_records(records: pa.Array, added: Sequence[str]) -> tuple[pa.Array, 
 def _keys(record: str) -> list[str]:
     try:
         return list(json.loads(record))
-    except (ValueError, RecursionError):  # PyArrow lets a misspelled `null` pass in a field that it does not read.
+    except ValueError, RecursionError:  # PyArrow lets a misspelled `null` pass in a field that it does not read.
         return []
 
 

@@ -80,7 +80,7 @@ class ShardFolder:
         for line in lines:
             try:
                 yield Shard(**json.loads(line))
-            except (ValueError, TypeError):  # The line was cut short, so its shard never took its name.
+            except ValueError, TypeError:  # The line was cut short, so its shard never took its name.
                 continue
 
     def _check_recipe(self, shard: Shard, recipe: dict[str, Any]) -> None:

@@ -1,9 +1,8 @@
 """What the server takes and gives, with its limits. The OpenAPI description is drawn from these."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
-from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from textcnn.explain.explanation import Span
 

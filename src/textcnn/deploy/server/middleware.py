@@ -5,7 +5,7 @@ import ipaddress
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Collection
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import HTTPException, Request, Security
 from fastapi.responses import JSONResponse
@@ -16,8 +16,6 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from textcnn.deploy.server.messages import MAX_BODY_BYTES, MAX_BODY_SECONDS, MAX_BYTES_IN_FLIGHT, Query
-
-AnyQuery = TypeVar("AnyQuery", bound=Query)
 
 _BYTES_PER_REQUEST = 16_000  # About what the objects of an open request take.
 _RESERVE = "textcnn.reserve"
@@ -88,7 +86,7 @@ def token_check(token: str) -> Callable[..., Awaitable[None]]:
     return check
 
 
-async def read_query(request: Request, kind: type[AnyQuery]) -> AnyQuery:
+async def read_query[AnyQuery: Query](request: Request, kind: type[AnyQuery]) -> AnyQuery:
     """A body parameter would not do: FastAPI reads it before it checks the token, and repeats the texts in errors."""
     try:
         return kind.model_validate_json(await _body(request))

@@ -99,7 +99,14 @@ def quoted(evaluation: Evaluation, topics: dict[str, Wanted]) -> dict[str, list[
     rows, classes = np.array(distinct, np.int64).reshape(-1, 2).T
     outcomes = evaluation.outcomes.take(rows)
     excerpts = map(_excerpt, explanations(evaluation.model, evaluation.texts.take(rows), classes))
-    examples = map(Example, evaluation.numbers[rows].tolist(), excerpts, outcomes.true_labels(), outcomes.predictions())
+    examples = map(
+        Example,
+        evaluation.numbers[rows].tolist(),
+        excerpts,
+        outcomes.true_labels(),
+        outcomes.predictions(),
+        strict=True,
+    )
     by_wish = dict(zip(distinct, examples, strict=True))
     return {topic: [by_wish[wish] for wish in wanted] for topic, wanted in chosen.items()}
 

@@ -118,7 +118,7 @@ class Teacher:
         )
 
 
-def _read_inner_layer_too(model: "SentenceTransformer") -> list[int]:
+def _read_inner_layer_too(model: SentenceTransformer) -> list[int]:
     """Put an inner layer's mean before each sentence vector, and return its width. A shallow model has none."""
     import torch
 
@@ -143,7 +143,7 @@ def _tokens(tokenizer: Any, text: str) -> list[str]:
     return tokenizer.encode(text, add_special_tokens=False).tokens
 
 
-def _load(source: str, device: str, job: Job) -> "SentenceTransformer":
+def _load(source: str, device: str, job: Job) -> SentenceTransformer:
     """From a folder or the cache without asking the hub, and otherwise by a download."""
     import huggingface_hub as hub
     import torch

@@ -18,7 +18,7 @@ class Probe:
     bias: np.ndarray  # float32 (classes,)
 
     @classmethod
-    def fit(cls, vectors: np.ndarray, targets: Targets, row_weights: np.ndarray) -> "Probe":
+    def fit(cls, vectors: np.ndarray, targets: Targets, row_weights: np.ndarray) -> Probe:
         head, classes = head_for(targets.labels), len(targets.labels)
         aims, start = targets.distributions, head.starting_bias(targets.counts, len(targets))
         scale = np.float32(0.2)  # Of the bias, so that its curvature is near the weights'.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,8 +37,6 @@ from textcnn.training.loop import Job
 from textcnn.training.recipe import adapted
 from textcnn.training.splits import Split
 from textcnn.vectors.embedding import Embedding
-
-Result = TypeVar("Result")
 
 # The student is dropped if the labels alone get more held-out rows right, by more than this. A fixed number suits
 # every size: few labels measure little and have most to gain, and many labels the reverse.
@@ -275,7 +273,7 @@ def _cuts_reported_once(rows: TrainingRows, trainer: _Trainer, job: Job) -> Iter
         logger.removeFilter(silence)
 
 
-def _side_by_side(function: Callable[[Any, Job], Result], items: Sequence[Any], job: Job) -> list[Result]:
+def _side_by_side[Result](function: Callable[[Any, Job], Result], items: Sequence[Any], job: Job) -> list[Result]:
     """With one progress for all. An error or a Ctrl-C in one stops the others."""
     shares, stopped = np.zeros(len(items)), False
 

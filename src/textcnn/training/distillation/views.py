@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from textcnn._utils.locks import cached_property
 from textcnn._utils.threads import map_in_threads
 from textcnn.ragged import Ragged
 
@@ -51,7 +51,7 @@ class View:
     links: sparse.csr_array  # (texts, texts), symmetric
 
     @classmethod
-    def of(cls, vectors: np.ndarray, labelled: int, n_jobs: int | None) -> "View":
+    def of(cls, vectors: np.ndarray, labelled: int, n_jobs: int | None) -> View:
         """Each text is linked to its nearest ones in the pool."""
         points, count = centred(vectors), min(_NEIGHBORS, len(vectors) - labelled)
 
@@ -67,7 +67,7 @@ class View:
         return cls(vectors, links + links.T)
 
     @classmethod
-    def mixed(cls, views: Sequence["View"], classes: np.ndarray) -> "View":
+    def mixed(cls, views: Sequence[View], classes: np.ndarray) -> View:
         """Several views of the same texts as one. Those that suit the `classes` of the first texts count most."""
         if len(views) == 1:
             return views[0]
@@ -75,7 +75,7 @@ class View:
         pairs = list(zip(weights / weights.max(), views, strict=True))
         return cls(np.hstack([w * view.vectors for w, view in pairs]), sum(w**2 * view.links for w, view in pairs))
 
-    def take(self, rows: np.ndarray) -> "View":
+    def take(self, rows: np.ndarray) -> View:
         return View(self.raw[rows], self.links[rows][:, rows])
 
     @cached_property
