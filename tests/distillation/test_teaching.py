@@ -3,6 +3,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,10 +18,10 @@ from textcnn.ragged import Ragged
 from textcnn.targets import Targets
 from textcnn.text.strings import as_texts
 from textcnn.training.dataset import training_rows
+from textcnn.training.distillation import encoder, students, teachers, with_teaching
 from textcnn.training.distillation import pool as pools
-from textcnn.training.distillation import students, with_teaching
 from textcnn.training.distillation.encoder import Teacher
-from textcnn.training.distillation.views import View, unit_rows
+from textcnn.training.distillation.views import View, standardized, unit_rows
 from textcnn.training.fit import Interrupted, fit, settings_for
 from textcnn.training.loop import Job
 
@@ -75,7 +76,7 @@ def test_the_saved_model_records_its_teaching_and_needs_no_pytorch(student, test
     student.save(path := tmp_path / "student.textcnn")
     record, settings = load(path).model_.record, load(path).model_.settings
     assert record.teaching == {
-        "teacher": "tiny-teacher", "revision": None, "unlabelled_rows": 600, "spans": 0,
+        "teacher": "tiny-teacher", "revision": None, "second_teacher": None, "unlabelled_rows": 600, "spans": 0,
         "class_names_only": False, "used": True,
     }  # fmt: skip
     assert (record.rows, record.dev_rows, settings.dev_fraction) == (15, 15, 0.1)
@@ -232,6 +233,38 @@ def test_the_view_that_suits_the_classes_counts_most():
         strong, weak = map(np.linalg.norm, np.hsplit(mixed.vectors, 2)[::order])
         assert strong > 10 * weak
         assert (classes[mixed.links.argmax(axis=1)] == classes).mean() > 0.9
+
+
+@pytest.mark.parametrize("first_is_good", [False, True])
+def test_auto_adds_a_second_teacher_only_if_it_sorts_the_labels_better(
+    topics, pool, teacher, test, tmp_path, monkeypatch, first_is_good
+):
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    ignorant = SentenceTransformer(teacher, device="cpu")
+    ignorant[0].auto_model.embeddings.word_embeddings.weight.data.normal_(generator=torch.Generator().manual_seed(0))
+    ignorant.save(str(tmp_path / "ignorant"), create_model_card=False)
+    first, second = (Path(teacher), tmp_path / "ignorant")[:: 1 if first_is_good else -1]
+    monkeypatch.setattr(encoder, "choose_vectors", lambda texts: (str(first), "it is the only one"))
+    monkeypatch.setattr(teachers, "ENGLISH", first.name)
+    monkeypatch.setattr(teachers, "SECOND_ENGLISH", second)
+    model = classifier(teacher="auto").fit(*topics.rows(30, 0), unlabelled=pool)
+    assert model.model_.record.teaching["second_teacher"] == (None if first_is_good else "tiny-teacher")
+    assert model.score(*test) > 0.95
+    assert len(taught_rows(*topics.rows(30, 0), pool, first)[0].teachers) == 1
+
+
+def test_teachers_are_compared_by_leaving_each_row_out():
+    rng = np.random.default_rng(0)
+    classes = np.append(rng.integers(3, size=40), 7)
+    vectors = (rng.normal(size=(41, 8)) + np.eye(8)[classes]).astype(np.float32)
+    unit, expected = standardized(vectors), []
+    for row in range(41):
+        rest, own = np.delete(unit, row, 0) @ unit[row], np.delete(classes, row)
+        expected.append(max(set(own), key=lambda each: rest[own == each].mean()) == classes[row])
+    assert teachers._nearest_own_class([vectors], classes).tolist() == expected
+    assert 10 < sum(expected) < 35
 
 
 def test_a_skewed_pool_does_not_skew_the_student(topics, teacher, test):

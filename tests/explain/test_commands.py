@@ -101,6 +101,7 @@ def test_inspect_shows_each_filters_phrases_and_class(classifier, model_path, tm
 @pytest.mark.parametrize(
     ("teaching", "expected"),
     [
+        ({"second_teacher": "minilm"}, "e5 and minilm, on 1,200 unlabelled rows"),
         ({"teacher": None}, "self-training, on 1,200 unlabelled rows"),
         ({"used": False}, "the labels alone, which did better than e5, on 1,200 unlabelled rows"),
         ({"class_names_only": True}, "from the class names alone; its confidence has not been checked"),

@@ -145,7 +145,8 @@ def _teaching(facts: dict[str, Any]) -> dict[str, str]:
         return {}
     sources = {"unlabelled_rows": "unlabelled rows", "spans": "spans of the labelled texts"}
     texts = " and ".join(f"{record[key]:,} {name}" for key, name in sources.items() if record.get(key))
-    how = f"{record.get('teacher') or 'self-training'}, on {texts}"
+    teachers = " and ".join(filter(None, map(record.get, ("teacher", "second_teacher"))))
+    how = f"{teachers or 'self-training'}, on {texts}"
     if record.get("class_names_only"):
         how += ", from the class names alone"
         how += "" if facts["dev_rows"] else "; its confidence has not been checked against real labels"

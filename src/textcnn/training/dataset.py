@@ -24,7 +24,7 @@ class TrainingRows:
     sources: np.ndarray | None = None  # int64 (rows,): shared by rows that are cut from one text; see `distinct`.
     class_weight: Any = None  # As it was given. It is already part of `weights`.
     unlabelled: pa.LargeStringArray | None = None
-    teacher: Any = None  # See `training.distillation`.
+    teachers: tuple[Any, ...] = ()  # See `training.distillation`.
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -81,7 +81,7 @@ def fit(
     check_device(job.device)
     if dev and (strangers := dev.targets.labels.names[len(rows.targets.labels) :]):
         raise TextCNNError(f"The dev rows have labels that the training rows lack: {strangers}.")
-    if rows.teacher or rows.unlabelled is not None:
+    if rows.teachers or rows.unlabelled is not None:
         from textcnn.training.distillation import distil  # It trains its students with `train_model`.
 
         return distil(rows, settings, job, dev, start, embedding)

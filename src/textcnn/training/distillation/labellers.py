@@ -16,6 +16,7 @@ from textcnn.training.calibration import Calibration, HeldOut, calibration_for
 from textcnn.training.dataset import TrainingRows
 from textcnn.training.distillation.probe import Probe
 from textcnn.training.distillation.refinement import Mix, evened, refined, sharpened
+from textcnn.training.distillation.teachers import sign_test
 from textcnn.training.distillation.views import View, centred, joined
 from textcnn.training.loop import Job
 
@@ -57,8 +58,7 @@ class Refiner:
             - held.targets.distributions.share_of(held.ngram_scores.argmax(axis=1))
             for held in scored
         ]
-        lead = np.concatenate([[0.0], *wins])
-        return float(np.clip(1 + lead.sum() / np.sqrt(1 + lead @ lead) / _NO_TRUST, 0, 1)) if self.teacher else 0.0
+        return float(np.clip(1 + sign_test(np.concatenate([[0.0], *wins])) / _NO_TRUST, 0, 1)) if self.teacher else 0.0
 
     def pseudo_labelled(self, fold: Fold, trust: float, job: Job) -> TrainingRows:
         rows = self.rows.take(np.flatnonzero(fold.kept))

@@ -16,7 +16,7 @@ from textcnn.targets import SINGLE
 from textcnn.text.strings import as_texts
 from textcnn.training.copies import duplicate_groups
 from textcnn.training.dataset import TrainingRows
-from textcnn.training.distillation.encoder import Teacher
+from textcnn.training.distillation.teachers import candidates
 from textcnn.training.loop import Job
 
 MAX_ROWS = 20_000
@@ -33,7 +33,7 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}|\S{1,40}")  
 def with_teaching(
     rows: TrainingRows, unlabelled: pa.LargeStringArray | None, teacher: str | os.PathLike[str] | None, job: Job
 ) -> TrainingRows:
-    """The rows with their pool and their teacher. Every mistake in either is raised here, before any long work."""
+    """The rows with their pool and their teachers. Every mistake in either is raised here, before any long work."""
     if unlabelled is not None:
         unlabelled = _pool(rows, unlabelled, job)
     if teacher is None:
@@ -47,7 +47,9 @@ def with_teaching(
     if are_class_names(rows):
         _check_class_names(rows, unlabelled)
     texts = rows.texts if unlabelled is None else pa.concat_arrays([rows.texts, unlabelled])
-    return replace(rows, unlabelled=unlabelled, teacher=Teacher(teacher, texts, job))
+    has_classes = rows.targets.labels.form == SINGLE and not are_class_names(rows)
+    several = has_classes and unlabelled is not None and is_large(unlabelled, rows)  # As only refinement weighs them.
+    return replace(rows, unlabelled=unlabelled, teachers=candidates(teacher, texts, job, several))
 
 
 def is_large(pool: pa.LargeStringArray, rows: TrainingRows) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from textcnn.training.distillation.pool import (
 )
 from textcnn.training.distillation.probe import Probe
 from textcnn.training.distillation.refinement import ngram_presence
+from textcnn.training.distillation.teachers import chosen
 from textcnn.training.distillation.views import View, bag_of, joined, standardized
 from textcnn.training.fit import Interrupted, Trained, fit, train_model
 from textcnn.training.holdout import dev_splits
@@ -91,15 +93,15 @@ def distil(
         rows = replace(rows, unlabelled=without(rows.unlabelled, dev.texts))
     if start and not rows.targets.counts.all():
         job.note("Only the labels are used: pseudo-labels would leave out the model's classes that have no row here.")
-        return fit(replace(rows, unlabelled=None, teacher=None), settings, job, dev, start, embedding)
+        return fit(replace(rows, unlabelled=None, teachers=()), settings, job, dev, start, embedding)
     if start:
         embedding = Embedding(start.tokenizer, start.weights.vectors)
     embedding = embedding or seeded_embedding(rows, settings, job)
-    trainer = _Trainer(settings, start, embedding, _STUDENT_TEXTS * (2 if rows.teacher else 1))
+    trainer = _Trainer(settings, start, embedding, _STUDENT_TEXTS * (2 if rows.teachers else 1))
     with serial_blas(), _cuts_reported_once(rows, trainer, job):
-        if rows.teacher and are_class_names(rows) and rows.unlabelled:
+        if rows.teachers and are_class_names(rows) and rows.unlabelled:
             return _from_class_names(rows, dev, trainer, job)
-        return _from_labels(rows, dev, trainer, job)
+        return _from_labels(replace(rows, teachers=chosen(rows, job)), dev, trainer, job)
 
 
 def _from_class_names(rows: TrainingRows, dev: TrainingRows | None, trainer: _Trainer, job: Job) -> Model:
@@ -122,7 +124,7 @@ def _from_class_names(rows: TrainingRows, dev: TrainingRows | None, trainer: _Tr
 
 def _from_labels(rows: TrainingRows, dev: TrainingRows | None, trainer: _Trainer, job: Job) -> Model:
     """Every step is repeated for each split, without its held-out rows, and then on all rows for the model."""
-    rng, teacher_share = np.random.default_rng([job.seed, 3]), 0.75 if rows.teacher else 0.1
+    rng, teacher_share = np.random.default_rng([job.seed, 3]), 0.75 if rows.teachers else 0.1
     real, splits = _splits(rows, dev, trainer.settings, rng)
     held = [real.take(np.flatnonzero(split.test)) for split in splits]
     masks = [split.train for split in splits] + [np.arange(len(real)) < len(rows)] * (dev is None)
@@ -183,9 +185,9 @@ def _labeller(read: TrainingRows, given: TrainingRows, trainer: _Trainer, job: J
     """None if there is nothing to label. `given` has the pool and the teacher."""
     pool, labelled = given.unlabelled, len(read)
     if pool is None or not is_large(pool, read):
-        return _span_mixer(read, given, job) if given.teacher else None
+        return _span_mixer(read, given, job) if given.teachers else None
     texts = pa.concat_arrays([read.texts, pool])
-    if given.teacher:
+    if given.teachers:
         views = [View.of(standardized(layer), labelled, job.n_jobs) for layer in _encoded(given, texts, job)]
     else:
         views = [trainer.word_view(texts, labelled, job)]
@@ -199,7 +201,7 @@ def _labeller(read: TrainingRows, given: TrainingRows, trainer: _Trainer, job: J
         vectors = joined([view.smoothed for view in views])
         return Mixer(read, vectors[:labelled], pool, vectors[labelled:], np.full(len(pool), -1))
     presence = ngram_presence(trainer.embedding.tokenizer.encode(texts, job.n_jobs), len(read.targets.labels))
-    if given.teacher:
+    if given.teachers:
         return Refiner(read, pool, trainer.word_view(texts, labelled, job), views, presence)
     return Refiner(read, pool, views[0], (), presence)
 
@@ -218,12 +220,14 @@ def _span_mixer(read: TrainingRows, given: TrainingRows, job: Job) -> Mixer | No
 
 
 def _encoded(rows: TrainingRows, texts: pa.LargeStringArray, job: Job) -> list[np.ndarray]:
+    """The layers of all the teachers."""
     job.note("The teacher reads %s texts.", f"{len(texts):,}")
-    return rows.teacher.encode(texts, job)
+    parts = starmap(job.part, pairwise(np.linspace(0, 1, len(rows.teachers) + 1)))
+    return [layer for teacher, part in zip(rows.teachers, parts, strict=True) for layer in teacher.encode(texts, part)]
 
 
 def _labels_alone(rows: TrainingRows, dev: TrainingRows | None, trainer: _Trainer, job: Job) -> Model:
-    model = fit(replace(rows, unlabelled=None, teacher=None), trainer.settings, job, dev, trainer.start)
+    model = fit(replace(rows, unlabelled=None, teachers=()), trainer.settings, job, dev, trainer.start)
     return trainer.finished(model, len(rows), _record(rows, 0, 0) | {"used": False})
 
 
@@ -247,10 +251,11 @@ def _merit(parts: list[HeldOut]) -> float:
 
 
 def _record(rows: TrainingRows, unlabelled: int, spans: int) -> dict[str, Any]:
-    teacher = rows.teacher
+    teacher, second = (*rows.teachers, None, None)[:2]
     return {
         "teacher": teacher and teacher.name,
         "revision": teacher and teacher.revision,
+        "second_teacher": second and second.name,
         "unlabelled_rows": unlabelled,
         "spans": spans,
         "class_names_only": False,
