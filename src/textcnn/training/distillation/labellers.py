@@ -21,7 +21,9 @@ from textcnn.training.distillation.views import View, centred, joined
 from textcnn.training.loop import Job
 
 _WITH_TEACHER = Mix(first_anchor=0.1, anchor=0.05, words=0.15)
-_WITHOUT_TEACHER = Mix(first_anchor=0.6, anchor=0.15, words=0.35)
+_BESIDE_TEACHER = Mix(first_anchor=0.6, anchor=0.15, words=0.35)
+# Word vectors alone can draw weak labels towards the pool's topics, so self-training keeps closer to the labels.
+_WITHOUT_TEACHER = Mix(first_anchor=0.6, anchor=0.35, words=0.5)
 _FROM_NAMES = Mix(first_anchor=0, anchor=0.05, words=0.15, rounds=8)
 _NO_TRUST = 4  # A teacher that trails the labels alone by this many standard errors has no share.
 # A real label weighs 1. A hard pseudo-label weighs at most the first of these, before the classes are balanced.
@@ -80,7 +82,8 @@ class Refiner:
             logits += trust * refined_in(view, view.vectors, _WITH_TEACHER)
         if trust < 1:
             view, features = self.words.take(places), centred(fold.model.embed(texts, job.n_jobs, job.device))
-            logits += (1 - trust) * refined_in(view, joined([view.vectors, features]), _WITHOUT_TEACHER)
+            mix = _BESIDE_TEACHER if self.teacher else _WITHOUT_TEACHER
+            logits += (1 - trust) * refined_in(view, joined([view.vectors, features]), mix)
         return _hard_labelled(self.texts, logits[len(rows) :], rows)
 
 
